@@ -1,0 +1,36 @@
+"""The sandwich covariance of an M-estimator."""
+
+import numpy as np
+
+
+def sandwich(bread: np.ndarray, meat: np.ndarray, n_rows: float) -> np.ndarray:
+    """Return bread^-1 meat bread^-1 / `n_rows`, for a symmetric, non-negative `bread`.
+
+    A parameter that the data cannot tell from others gets an infinite variance, and NaN
+    covariances.
+    """
+    units = np.sqrt(np.diag(bread))
+    units = np.where(units > 0, units, 1.0)
+    eigenvalues, vectors = np.linalg.eigh(bread / units / units[:, None])
+    known = eigenvalues > 1e-12 * eigenvalues.max(initial=0)
+    inverse = (
+        (vectors[:, known] / eigenvalues[known]) @ vectors[:, known].T / units / units[:, None]
+    )
+    covariance = inverse @ meat @ inverse / n_rows
+    is_unknown = (vectors[:, ~known] ** 2).sum(axis=1) > 1e-6
+    return _mark_unknown((covariance + covariance.T) / 2, is_unknown)
+
+
+def transform_covariance(covariance: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
+    """The delta method, in which only what depends on an unknown parameter becomes unknown."""
+    is_unknown = np.isinf(np.diag(covariance))
+    known = jacobian[:, ~is_unknown]
+    transformed = known @ covariance[np.ix_(~is_unknown, ~is_unknown)] @ known.T
+    return _mark_unknown(transformed, np.count_nonzero(jacobian[:, is_unknown], axis=1) > 0)
+
+
+def _mark_unknown(covariance: np.ndarray, is_unknown: np.ndarray) -> np.ndarray:
+    unknown = np.flatnonzero(is_unknown)
+    covariance[unknown] = covariance[:, unknown] = np.nan
+    covariance[unknown, unknown] = np.inf
+    return covariance

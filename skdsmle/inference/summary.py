@@ -1,0 +1,83 @@
+"""Estimates with their standard errors and intervals."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Self
+
+import numpy as np
+from scipy.special import expit, logit, ndtr, ndtri
+
+from skdsmle.inference.table import Table
+
+# For each range of a parameter: a map onto the real line, its derivative and its inverse.
+_LINKS: dict[str, tuple[Callable, Callable, Callable]] = {
+    "positive": (np.log, np.reciprocal, np.exp),
+    "proportion": (logit, lambda share: 1 / (share * (1 - share)), expit),
+}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Summary(Table):
+    """A fit's parameters. It prints as a table, renders in a notebook and has `to_frame`.
+
+    Attributes
+    ----------
+    names : ndarray of str
+    estimate, std_error : ndarray
+    lower, upper : ndarray
+        Intervals of level 1 - `alpha`.
+    p_value : ndarray
+        Two-sided, against a value of zero.
+    covariance : ndarray of shape (n_parameters, n_parameters)
+    alpha : float
+    title : str
+    """
+
+    names: np.ndarray
+    estimate: np.ndarray
+    std_error: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    p_value: np.ndarray
+    covariance: np.ndarray
+    alpha: float
+    title: str
+
+    @classmethod
+    def from_covariance(
+        cls,
+        title: str,
+        names: Sequence[str],
+        estimate: np.ndarray,
+        covariance: np.ndarray,
+        ranges: Sequence[str],
+        alpha: float,
+    ) -> Self:
+        """Make Wald intervals, on a scale that keeps each inside its parameter's range.
+
+        A range is "real", "positive" or "proportion".
+        """
+        check_alpha(alpha)
+        std_error = np.sqrt(np.maximum(np.diag(covariance), 0))
+        reach = np.outer([-1, 1], -ndtri(alpha / 2) * std_error)
+        ends = estimate + reach
+        with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+            for name, (link, slope, inverse) in _LINKS.items():
+                own = np.array([each == name for each in ranges], dtype=bool)
+                ends[:, own] = inverse(link(estimate[own]) + slope(estimate[own]) * reach[:, own])
+            p_value = 2 * ndtr(-np.abs(estimate) / std_error)
+        labels = np.array(names, dtype=object)
+        return cls(labels, estimate, std_error, ends[0], ends[1], p_value, covariance, alpha, title)
+
+    def _title(self) -> str:
+        return f"{self.title}; {100 * (1 - self.alpha):g}% intervals"
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        numbers = ["estimate", "std_error", "lower", "upper", "p_value"]
+        return {"parameter": self.names} | {name: getattr(self, name) for name in numbers}
+
+
+def check_alpha(alpha: float) -> None:
+    if not isinstance(alpha, Real) or not 0 < alpha < 1:
+        raise ValueError(f"alpha must lie between 0 and 1, as 0.05 does; got {alpha!r}.")

@@ -1,0 +1,208 @@
+"""Arithmetic on stacks of covariances, stored as full matrices or as their diagonals.
+
+Vectors have shape (..., d), and sets of points (..., d, n).
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from skdsmle.smoothing.kernel import Shape
+
+
+class Full:
+    """Covariances of shape (..., d, d)."""
+
+    diagonal = False
+    axes: tuple[int, ...] = (-2, -1)
+
+    def identity(self, n_columns: int) -> np.ndarray:
+        return np.eye(n_columns)
+
+    def variances(self, covariance: np.ndarray) -> np.ndarray:
+        return np.diagonal(covariance, axis1=-2, axis2=-1)
+
+    def from_variances(self, variances: np.ndarray) -> np.ndarray:
+        return variances[..., None] * np.eye(variances.shape[-1])
+
+    def per_matrix(self, numbers: np.ndarray) -> np.ndarray:
+        """Shape one number for each covariance so that it broadcasts over it."""
+        return numbers[..., None, None]
+
+    def outer(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return left[..., :, None] * right[..., None, :]
+
+    def scatter(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Sum the outer products of two sets of points."""
+        return left @ right.mT
+
+    def transpose(self, matrix: np.ndarray) -> np.ndarray:
+        return matrix.mT
+
+    def product(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return left @ right
+
+    def apply(self, matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+        return matrix @ points
+
+    def root(self, covariance: np.ndarray) -> np.ndarray:
+        return np.linalg.cholesky(covariance)
+
+    def inverse(self, matrix: np.ndarray) -> np.ndarray:
+        return np.linalg.inv(matrix)
+
+    def eigenvalues(self, covariance: np.ndarray) -> np.ndarray:
+        return np.linalg.eigvalsh(covariance)
+
+    def clip(self, covariance: np.ndarray, floor: float | np.ndarray = 1.0) -> np.ndarray:
+        """Raise every eigenvalue to `floor`, and to what rounding can tell from zero."""
+        n_columns = covariance.shape[-1]
+        noise = 1e-15 * n_columns * np.abs(self.variances(covariance)).sum(axis=-1)
+        floor = np.maximum(floor, noise)
+        try:
+            # Cholesky is ten times cheaper than the eigenvalues, and usually shows them all clear.
+            np.linalg.cholesky(covariance - self.per_matrix(floor) * np.eye(n_columns))
+        except np.linalg.LinAlgError:
+            eigenvalues, vectors = np.linalg.eigh(covariance)
+            shortfall = np.maximum(floor[..., None] - eigenvalues, 0)
+            return covariance + (vectors * shortfall[..., None, :]) @ vectors.mT
+        return covariance
+
+    def n_products(self, n_columns: int) -> int:
+        """The number of distinct second moments."""
+        return n_columns * (n_columns + 1) // 2
+
+    def fill_products(self, points: np.ndarray, out: np.ndarray) -> None:
+        """Write each distinct product of two coordinates into a row of `out`."""
+        start = 0
+        # Going diagonal by diagonal multiplies contiguous memory, which broadcasting would not.
+        for lag in range(len(points)):
+            length = len(points) - lag
+            np.multiply(points[:length], points[lag:], out=out[start : start + length])
+            start += length
+
+    def to_products(self, matrix: np.ndarray) -> np.ndarray:
+        """The coefficients of the products in the quadratic form of `matrix`."""
+        rows, columns, _ = _triangle(matrix.shape[-1])
+        return matrix[..., rows, columns] * np.where(rows == columns, 1.0, 2.0)
+
+    def from_products(self, sums: np.ndarray, n_columns: int) -> np.ndarray:
+        """Arrange sums of the products as second moments."""
+        return sums[..., _triangle(n_columns)[2]]
+
+
+class Diagonal(Full):
+    """Covariances of shape (..., d)."""
+
+    diagonal = True
+    axes = (-1,)
+
+    def identity(self, n_columns: int) -> np.ndarray:
+        return np.ones(n_columns)
+
+    def variances(self, covariance: np.ndarray) -> np.ndarray:
+        return covariance
+
+    def from_variances(self, variances: np.ndarray) -> np.ndarray:
+        return variances
+
+    def per_matrix(self, numbers: np.ndarray) -> np.ndarray:
+        return numbers[..., None]
+
+    def outer(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return left * right
+
+    def scatter(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return np.vecdot(left, right)
+
+    def transpose(self, matrix: np.ndarray) -> np.ndarray:
+        return matrix
+
+    def product(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return left * right
+
+    def apply(self, matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+        return matrix[..., None] * points
+
+    def root(self, covariance: np.ndarray) -> np.ndarray:
+        return np.sqrt(covariance)
+
+    def inverse(self, matrix: np.ndarray) -> np.ndarray:
+        return 1 / matrix
+
+    def eigenvalues(self, covariance: np.ndarray) -> np.ndarray:
+        return covariance
+
+    def clip(self, covariance: np.ndarray, floor: float | np.ndarray = 1.0) -> np.ndarray:
+        return np.maximum(covariance, np.asarray(floor)[..., None])
+
+    def n_products(self, n_columns: int) -> int:
+        return n_columns
+
+    def fill_products(self, points: np.ndarray, out: np.ndarray) -> None:
+        np.square(points, out=out)
+
+    def to_products(self, matrix: np.ndarray) -> np.ndarray:
+        return matrix
+
+    def from_products(self, sums: np.ndarray, n_columns: int) -> np.ndarray:
+        return sums
+
+
+@cache
+def _triangle(n_columns: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The upper triangle's rows and columns, by diagonals, and each entry's place there."""
+    lags, ends = np.triu_indices(n_columns)
+    rows, columns = ends - lags, ends
+    places = np.empty((n_columns, n_columns), dtype=np.intp)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+    return rows, columns, places
+
+
+@dataclass(frozen=True)
+class CovarianceType:
+    """One of scikit-learn's four types. Inside, every component has a covariance of its own."""
+
+    algebra: Full
+    shape: Shape
+    tied: bool = False
+
+    def pool(self, covariances: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Impose the type on free covariances, as its M step does."""
+        if self.tied:
+            pooled = (covariances * weights[..., None, None]).sum(axis=-3, keepdims=True)
+        elif self.shape == "spherical":
+            pooled = covariances.mean(axis=-1, keepdims=True)
+        else:
+            return covariances
+        return np.broadcast_to(pooled, covariances.shape).copy()
+
+    def public_shape(self, n_components: int, n_columns: int) -> tuple[int, ...]:
+        """The shape of scikit-learn's `covariances_`."""
+        own = {"full": (n_columns, n_columns), "diag": (n_columns,), "spherical": ()}[self.shape]
+        return own if self.tied else (n_components, *own)
+
+    def to_public(self, covariances: np.ndarray) -> np.ndarray:
+        if self.tied:
+            return covariances[0].copy()
+        return covariances[:, 0].copy() if self.shape == "spherical" else covariances
+
+    def from_public(self, covariances: np.ndarray, n_components: int, n_columns: int) -> np.ndarray:
+        if self.tied:
+            return np.broadcast_to(covariances, (n_components, n_columns, n_columns))
+        if self.shape == "spherical":
+            return np.broadcast_to(covariances[:, None], (n_components, n_columns))
+        return covariances
+
+    def n_parameters(self, n_columns: int) -> int:
+        """The number of parameters in one covariance."""
+        return 1 if self.shape == "spherical" else self.algebra.n_products(n_columns)
+
+
+COVARIANCE_TYPES = {
+    "full": CovarianceType(Full(), "full"),
+    "tied": CovarianceType(Full(), "full", tied=True),
+    "diag": CovarianceType(Diagonal(), "diag"),
+    "spherical": CovarianceType(Diagonal(), "spherical"),
+}

@@ -1,0 +1,384 @@
+"""The DSMixture estimator."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from skdsmle.inference import Summary
+from skdsmle.mixture import density
+from skdsmle.mixture.algebra import COVARIANCE_TYPES, CovarianceType
+from skdsmle.mixture.fitting import CollapseError, Fit, Fitter
+from skdsmle.mixture.gaussians import Gaussians, Mixture
+from skdsmle.mixture.given import Given, Reader
+from skdsmle.mixture.layout import Layout
+from skdsmle.mixture.settings import Settings, check_parameters
+from skdsmle.mixture.standard_errors import summarise
+from skdsmle.smoothing.columns import check_spread, find_columns
+from skdsmle.smoothing.kernel import Scale, is_auto
+from skdsmle.smoothing.rows import Rows, check_weights
+from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
+from skdsmle.solvers.parameters import RandomState, as_seed, check_number
+from skdsmle.solvers.threads import block_threads
+
+MAX_FULL_COLUMNS = 1000
+_PATIENCE = 3  # numbers of components past the best, after which the search by BIC stops
+
+
+class DSMixture(DensityMixin, BaseEstimator):
+    """Gaussian mixture, fitted by doubly-smoothed maximum likelihood.
+
+    With a kernel N(0, H), the fit maximises::
+
+        mean over rows x of  E[ log sum_k w_k N(x + e; mu_k, Sigma_k + H) ],   e ~ N(0, H).
+
+    That objective is bounded, so no component can collapse, and its maximiser is consistent for
+    any fixed H. All attributes and methods describe the unsmoothed model, as in
+    `sklearn.mixture.GaussianMixture`.
+
+    Parameters
+    ----------
+    n_components : int or "auto", default=1
+        "auto" takes the number with the lowest `bic`, up to `max_components`.
+    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+    fixed : dict, optional
+        Parameters to hold, under the keys "weights", "means" and "covariances". A value has the
+        shape of the fitted attribute, or is a dict from component to value.
+    h : float or "auto", default="auto"
+        H is `h` times the scale matrix. 0 gives ordinary maximum likelihood.
+    kernel_scale : "auto", "covariance", float or array-like, default="auto"
+        The scale matrix. "auto" is the covariance within clusters, and alone adds to H a floor
+        for rounded columns. "covariance" is that of all rows. A number or a vector is a diagonal.
+    integration : {"auto", "grid", "sigma_points", "monte_carlo", "laplace"}, default="auto"
+        How the expectation over the kernel is computed.
+    n_draws : int, optional
+        Nodes for each row, where they are Monte Carlo draws.
+    tol : float or "auto", default="auto"
+        The fit stops when it expects to gain less than this much objective per row. "auto" is
+        1e-9 on few nodes, rising to 1e-7 on many.
+    max_iter : int, default=1000
+        The most iterations on all nodes.
+    n_init : int or "auto", default="auto"
+        The number of starts. The best is then improved by merging and splitting components.
+    init_params : {"auto", "kmeans", "k-means++", "random", "random_from_data"}, default="auto"
+        How starts are made. "auto" mixes k-means and random rows, in two metrics.
+    weights_init, means_init, precisions_init : array-like, optional
+        Starting values. With `means_init` there is one start, and no search.
+    max_components : int, default=30
+        The limit for `n_components="auto"`.
+    random_state : int, RandomState, Generator or None, default=0
+    warm_start : bool, default=False
+        Start from the last fit, with no search.
+    n_jobs : int, optional
+        Threads for the passes over large data.
+    verbose : int, default=0
+    verbose_interval : int, default=10
+        Iterations between progress lines.
+
+    Attributes
+    ----------
+    n_components_ : int
+    weights_, means_, covariances_, precisions_, precisions_cholesky_ : ndarray
+        As in `GaussianMixture`. Components are sorted by their means, unless `fixed` or a start
+        gave them labels.
+    h_ : float
+    kernel_covariance_ : ndarray of shape (n_features, n_features)
+        H. Past 1,000 columns, its diagonal.
+    rounding_variance_ : ndarray of shape (n_features,)
+        The part of H's diagonal that hides rounding and ties.
+    sdof_ : float
+        The kernel's `spectral_dof`, from at most 512 distinct rows.
+    objective_, lower_bound_ : float
+        The objective at the maximiser.
+    lower_bounds_ : ndarray
+        The objective after each iteration on all nodes.
+    converged_ : bool
+    n_iter_ : int
+    n_samples_ : float
+        The sum of the weights.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> model = DSMixture(3).fit(load_iris().data)
+    >>> model.weights_.round(2)
+    array([0.33, 0.3 , 0.37])
+    """
+
+    def __init__(
+        self,
+        n_components: int | str = 1,
+        *,
+        covariance_type: str = "full",
+        fixed: Mapping[str, Any] | None = None,
+        h: float | str = "auto",
+        kernel_scale: str | ArrayLike = "auto",
+        integration: str = "auto",
+        n_draws: int | None = None,
+        tol: float | str = "auto",
+        max_iter: int = 1000,
+        n_init: int | str = "auto",
+        init_params: str = "auto",
+        weights_init: ArrayLike | None = None,
+        means_init: ArrayLike | None = None,
+        precisions_init: ArrayLike | None = None,
+        max_components: int = 30,
+        random_state: RandomState = 0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        verbose_interval: int = 10,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.fixed = fixed
+        self.h = h
+        self.kernel_scale = kernel_scale
+        self.integration = integration
+        self.n_draws = n_draws
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.init_params = init_params
+        self.weights_init = weights_init
+        self.means_init = means_init
+        self.precisions_init = precisions_init
+        self.max_components = max_components
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.verbose_interval = verbose_interval
+
+    def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the mixture. A `sample_weight` of 3 equals three copies of the row."""
+        check_parameters(self)
+        with block_threads(self.n_jobs) as n_threads:
+            return self._fit_with(*self._prepare(X, sample_weight, n_threads))
+
+    def fit_predict(
+        self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
+    ) -> np.ndarray:
+        """Fit, and return each row's most probable component."""
+        return self.fit(X, sample_weight=sample_weight).predict(X)
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Return each row's most probable component."""
+        return density.labels(self._gaussians(), self._check_rows(X))
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """Return the probability of each component, for each row."""
+        return density.responsibilities(self._gaussians(), self._check_rows(X))
+
+    def score_samples(self, X: ArrayLike) -> np.ndarray:
+        """Return the log density of each row."""
+        return density.log_density(self._gaussians(), self._check_rows(X))
+
+    def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return the mean log density of the rows, which are not smoothed."""
+        scores = self.score_samples(X)
+        return float(np.average(scores, weights=check_weights(sample_weight, len(scores))))
+
+    def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """Draw rows from the fit. Return them, grouped by component, and their labels."""
+        gaussians = self._gaussians()
+        check_number(n_samples, "n_samples")
+        rng = np.random.default_rng(as_seed(self.random_state))
+        return density.draw(gaussians.mixture, gaussians.algebra, n_samples, rng)
+
+    def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return Akaike's criterion, with the likelihood of `bic`. Lower is better."""
+        return self._deviance(self._weighted_rows(X, sample_weight)) + 2 * self._layout.n_parameters
+
+    def bic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the Bayesian information criterion. Lower is better.
+
+        Data and model are smoothed by `rounding_variance_`, so ties do not pass for clusters.
+        On continuous data this is the usual criterion.
+        """
+        return self._bic(self._weighted_rows(X, sample_weight))
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return the free parameters, with standard errors and intervals of level 1 - `alpha`.
+
+        The errors are the estimator's sandwich under the fitted mixture.
+        """
+        return summarise(
+            self._gaussians().mixture,
+            self._layout,
+            self.kernel_covariance_,
+            self.n_samples_,
+            self._column_names(),
+            alpha,
+        )
+
+    @property
+    def _kind(self) -> CovarianceType:
+        return COVARIANCE_TYPES[self.covariance_type]
+
+    def _prepare(
+        self, X: ArrayLike, sample_weight: ArrayLike | None, n_threads: int
+    ) -> tuple[Fitter, Sequence[int]]:
+        """Check the data. Return a fitter for any `h`, and the numbers of components to try."""
+        warm = self.warm_start and hasattr(self, "means_")
+        data = validate_data(self, X, dtype=np.float64, order="C", reset=not warm)
+        kind, n_columns = self._kind, data.shape[1]
+        if kind.shape == "full" and n_columns > MAX_FULL_COLUMNS:
+            raise ValueError(
+                f"covariance_type={self.covariance_type!r} serves at most {MAX_FULL_COLUMNS} "
+                f"columns, and X has {n_columns}. Use covariance_type='diag', or fewer columns."
+            )
+        rows = Rows.from_array(data, sample_weight)
+        check_spread(rows, self._column_names())
+        counts = self._component_counts(rows, warm)
+
+        reader = Reader(kind, counts[0], n_columns)
+        fixed = reader.fixed(self.fixed)
+        if warm:
+            start = reader.start(self.weights_, self.means_, self.precisions_)
+        else:
+            start = reader.start(self.weights_init, self.means_init, self.precisions_init)
+        if is_auto(self.n_components) and not warm and (fixed or start):
+            raise ValueError("fixed and starting values need a number for n_components.")
+        # Fixed values need not respect the data's dependent columns, and a sphere cannot.
+        droppable = kind.shape != "spherical" and not (fixed.means or fixed.covariances)
+        columns = find_columns(
+            rows, drop_constant=droppable, drop_collinear=droppable and kind.shape == "full"
+        )
+        scale = Scale.from_rows(rows, columns, kind.shape)
+        return Fitter(scale, self._settings(fixed, start, n_threads)), counts
+
+    def _component_counts(self, rows: Rows, warm: bool) -> Sequence[int]:
+        if is_auto(self.n_components):
+            limit = min(self.max_components, len(rows))
+            return [self.n_components_] if warm else range(1, limit + 1)
+        count = int(self.n_components)
+        if warm and (count, self._kind.public_shape(count, self.n_features_in_)) != (
+            self.n_components_,
+            self.covariances_.shape,
+        ):
+            raise ValueError(
+                "n_components or covariance_type has changed since the last fit, so it cannot "
+                "be continued. Set warm_start=False."
+            )
+        if count > max(len(rows.X), rows.total):
+            raise ValueError(
+                f"n_components={count} needs as many samples, and X has n_samples={len(rows.X)}."
+            )
+        return [count]
+
+    def _settings(self, fixed: Given, start: Given, n_threads: int) -> Settings:
+        def report(stage: str, iteration: int, objective: float) -> None:
+            if iteration % self.verbose_interval == 0:
+                print(f"  {stage}, iteration {iteration}: whitened objective {objective:.8f}")
+
+        return Settings(
+            covariance_type=self._kind,
+            fixed=fixed,
+            start=start,
+            integration=self.integration,
+            n_draws=self.n_draws,
+            n_init=None if is_auto(self.n_init) else int(self.n_init),
+            init_params=self.init_params,
+            tol=None if is_auto(self.tol) else float(self.tol),
+            max_iter=self.max_iter,
+            n_threads=n_threads,
+            seed=as_seed(self.random_state),
+            report=report if self.verbose else None,
+        )
+
+    def _fit_with(self, fitter: Fitter, counts: Sequence[int]) -> Self:
+        fit = self._best_fit(fitter, counts)
+        self._store(fit, fitter)
+        self.sdof_ = (
+            kernel_dof(fitter.scale.rows, fit.kernel, FITTED_ROWS) if fit.kernel else np.inf
+        )
+        if not fit.converged and self.max_iter > 0:
+            warnings.warn(
+                f"DSMixture did not reach an optimum in max_iter={self.max_iter} iterations. "
+                "Raise max_iter or tol, or try fewer components.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return self
+
+    def _best_fit(self, fitter: Fitter, counts: Sequence[int]) -> Fit:
+        h = None if is_auto(self.h) else float(self.h)
+        fits: list[Fit] = []
+        criteria: list[float] = []
+        for count in counts:
+            try:
+                fits.append(fitter.fit(count, h, self.kernel_scale))
+            except CollapseError:
+                if not fits:
+                    raise
+                break
+            if self.verbose:
+                print(f"{count} components: objective {fits[-1].trace[-1]:.8f}")
+            if len(counts) == 1:
+                return fits[0]
+            self._store(fits[-1], fitter)
+            criteria.append(self._bic(fitter.scale.rows))
+            if len(criteria) - np.argmin(criteria) > _PATIENCE:
+                break
+        return fits[np.argmin(criteria)]
+
+    def _store(self, fit: Fit, fitter: Fitter) -> None:
+        kind, scale, mixture = self._kind, fitter.scale, fit.mixture
+        gaussians = Gaussians.factor(mixture, kind.algebra)
+        self.n_components_ = len(mixture.weights)
+        self.weights_, self.means_ = mixture.weights, mixture.means
+        self.covariances_ = kind.to_public(mixture.covariances)
+        self.precisions_ = kind.to_public(gaussians.precisions)
+        self.precisions_cholesky_ = kind.to_public(kind.algebra.transpose(gaussians.whiteners))
+
+        self.h_ = fit.kernel.h if fit.kernel else 0.0
+        smoothing = fit.kernel.covariance if fit.kernel else 0 * scale.local
+        smoothing = scale.columns.restore_covariance(smoothing, diagonal=kind.algebra.diagonal)
+        as_matrix = smoothing.ndim == 1 and len(smoothing) <= MAX_FULL_COLUMNS
+        self.kernel_covariance_ = np.diag(smoothing) if as_matrix else smoothing
+        self.rounding_variance_ = scale.rounding * (self.h_ > 0 and is_auto(self.kernel_scale))
+
+        self.objective_ = self.lower_bound_ = float(fit.trace[-1])
+        self.lower_bounds_ = fit.trace[1:]
+        self.converged_, self.n_iter_ = fit.converged, len(fit.trace) - 1
+        self.n_samples_ = scale.rows.total
+        self._kept_columns = scale.columns.kept
+        self._is_fixed = fitter.settings.fixed.mask(self.n_components_)
+
+    @property
+    def _layout(self) -> Layout:
+        return Layout(self._kind, self._is_fixed, self._kept_columns)
+
+    def _gaussians(self) -> Gaussians:
+        check_is_fitted(self, "means_")
+        kind, shape = self._kind, self.means_.shape
+        mixture = Mixture(self.weights_, self.means_, kind.from_public(self.covariances_, *shape))
+        whiteners = kind.algebra.transpose(kind.from_public(self.precisions_cholesky_, *shape))
+        return Gaussians(mixture, whiteners, kind.algebra)
+
+    def _check_rows(self, X: ArrayLike) -> np.ndarray:
+        return validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
+
+    def _weighted_rows(self, X: ArrayLike, sample_weight: ArrayLike | None) -> Rows:
+        check_is_fitted(self, "means_")
+        data = validate_data(self, X, dtype=np.float64, order="C", reset=False)
+        return Rows.from_array(data, sample_weight)
+
+    def _deviance(self, rows: Rows) -> float:
+        mixture, algebra = self._gaussians().mixture, self._kind.algebra
+        return -2 * density.rounded_log_likelihood(mixture, algebra, rows, self.rounding_variance_)
+
+    def _bic(self, rows: Rows) -> float:
+        return self._deviance(rows) + self._layout.n_parameters * float(np.log(rows.total))
+
+    def _column_names(self) -> list[str]:
+        default = (f"x{column}" for column in range(self.n_features_in_))
+        return list(getattr(self, "feature_names_in_", default))

@@ -1,0 +1,185 @@
+"""The fit of a mixture: choose a kernel, turn the rows into nodes, and climb on them.
+
+The search for optima always uses the automatic kernel, so one search serves every value of `h`.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skdsmle.mixture.algebra import Full
+from skdsmle.mixture.bandwidth import BLURRED, Widths, first_h, measure_widths, narrowed, settled
+from skdsmle.mixture.climb import climb
+from skdsmle.mixture.em import Model
+from skdsmle.mixture.gaussians import Mixture
+from skdsmle.mixture.search import Candidates, find_candidates
+from skdsmle.mixture.settings import Settings
+from skdsmle.smoothing.kernel import Kernel, Scale
+from skdsmle.smoothing.nodes import Nodes, make_nodes
+
+_COLLAPSED = 1e-9  # at h = 0, the multiple of the automatic kernel that counts as no variance
+
+
+class CollapseError(ValueError):
+    """Ordinary maximum likelihood has no maximum near any start."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """An unsmoothed mixture on all columns, in the data's units. At h = 0 `kernel` is None."""
+
+    mixture: Mixture
+    kernel: Kernel | None
+    trace: np.ndarray
+    converged: bool
+
+
+@dataclass
+class Fitter:
+    """Fits mixtures to one data set, and keeps what several fits can share."""
+
+    scale: Scale
+    settings: Settings
+    _searches: dict[int, tuple[Candidates, Widths]] = field(default_factory=dict)
+    _last_nodes: dict[tuple, Nodes] = field(default_factory=dict)
+
+    def fit(self, n_components: int, h: float | None, kernel_scale: str | ArrayLike) -> Fit:
+        """Fit at `h`, or at the automatic value if it is None."""
+        if n_components not in self._searches:
+            self._searches[n_components] = self._search(n_components)
+        candidates, widths = self._searches[n_components]
+        if h is not None:
+            return self._fit_under(self.scale.kernel(h, kernel_scale) if h else None, candidates)[0]
+
+        def attempt(h: float) -> tuple[Fit, Widths]:
+            kernel = self.scale.kernel(self.scale.equivalent_h(h, kernel_scale), kernel_scale)
+            fit, best = self._fit_under(kernel, candidates)
+            unrounded = self.scale.unrounded(kernel.h, kernel_scale)
+            return fit, measure_widths(best, self._algebra, kernel, unrounded, self._n_rows)
+
+        return settled(candidates.kernel.h, widths, self._n_rows, attempt)
+
+    @property
+    def _n_rows(self) -> float:
+        """The evidence behind the fit. Weights that sum to little do not lessen it."""
+        return max(self.scale.rows.total, len(self.scale.rows))
+
+    @property
+    def _algebra(self) -> Full:
+        return self.settings.covariance_type.algebra
+
+    @property
+    def _identity(self) -> np.ndarray:
+        return self._algebra.identity(len(self.scale.local))
+
+    def _model(self, n_components: int, kernel: Kernel, *, smoothed: bool = True) -> Model:
+        kind, fixed = self.settings.covariance_type, self.settings.fixed
+        fixed = fixed.whitened(kernel, smoothed=smoothed)
+        return Model(n_components, len(kernel.covariance), kind, fixed, smoothed)
+
+    def _nodes(self, kernel: Kernel, integration: str, n_draws: int | None = None) -> Nodes:
+        key = (kernel.covariance.tobytes(), integration, n_draws)
+        if key not in self._last_nodes:
+            self._last_nodes.clear()
+            rows, rng = self.scale.rows, self.settings.rng(0)
+            self._last_nodes[key] = make_nodes(
+                kernel.whiten_rows(rows),
+                rows.weights,
+                kernel.relative_size,
+                rng,
+                integration,
+                n_draws,
+            )
+        return self._last_nodes[key]
+
+    def _search(self, n_components: int) -> tuple[Candidates, Widths]:
+        found: list[Candidates] = []
+
+        def attempt(h: float) -> tuple[Candidates, Widths]:
+            kernel = self.scale.kernel(h)
+            model = self._model(n_components, kernel)
+            if n_components == 1 and not self.settings.start:
+                local = kernel.whiten_covariance(self.scale.local) + self._identity
+                only = Mixture(np.ones(1), np.zeros((1, len(local))), local[None])
+                found.append(
+                    Candidates(kernel, only[None], only, len(self.scale.rows), self._n_rows)
+                )
+            else:
+                nodes = self._nodes(kernel, "auto")
+                known = self._transfer(found[-1], kernel, model) if found else None
+                found.append(
+                    find_candidates(model, kernel, nodes, self._n_rows, self.settings, known)
+                )
+            best, n_rows, unrounded = found[-1].best, found[-1].n_rows, self.scale.unrounded(h)
+            return found[-1], measure_widths(best, self._algebra, kernel, unrounded, n_rows)
+
+        return narrowed(
+            first_h(n_components, len(self.scale.local), self._n_rows), BLURRED, attempt
+        )
+
+    def _fit_under(self, kernel: Kernel | None, candidates: Candidates) -> tuple[Fit, Mixture]:
+        """Return the fit, and the same mixture smoothed and whitened."""
+        frame = kernel or replace(
+            candidates.kernel, covariance=_COLLAPSED * candidates.kernel.covariance
+        )
+        model = self._model(len(candidates.best.weights), frame, smoothed=kernel is not None)
+        integration = self.settings.integration
+        # For one component the Laplace objective is exact, and it takes the rows as they are.
+        if kernel is None or (integration == "auto" and model.n_components == 1):
+            integration = "laplace"
+        ascent = climb(
+            model,
+            self._nodes(frame, integration, self.settings.n_draws),
+            self._transfer(candidates, frame, model),
+            self.settings,
+            n_rows=self._n_rows,
+            searched_nodes=candidates.n_nodes,
+            laplace=model.smoothed and integration == "laplace",
+        )
+        if kernel is None and model.collapsed(ascent.points)[0]:
+            raise CollapseError(
+                "At h=0 a component collapsed onto too few distinct rows: the likelihood is "
+                "unbounded, and has no maximum near any start. Use h='auto' or fewer components."
+            )
+        best, trace = model.unpack(ascent.points)[0], np.array(ascent.traces[0]) - frame.log_volume
+        return Fit(
+            self._unsmooth(best, frame, model), kernel, trace, bool(ascent.converged[0])
+        ), best
+
+    def _transfer(self, candidates: Candidates, kernel: Kernel, model: Model) -> Mixture:
+        """Express the candidates under another kernel."""
+        source, mixtures = candidates.kernel, candidates.mixtures
+        means = kernel.whiten(source.unwhiten(mixtures.means.reshape(-1, model.n_columns).T))
+        own = mixtures.covariances - self._identity
+        if not self.settings.start.covariances:
+            # A variance that the search's kernel hid would otherwise start as a collapse.
+            own = self._algebra.clip(own, 0.1)
+        own = kernel.whiten_covariance(source.unwhiten_covariance(own))
+        covariances = own + model.smoothed * self._identity
+        return Mixture(mixtures.weights, means.T.reshape(mixtures.means.shape), covariances)
+
+    def _unsmooth(self, smoothed: Mixture, kernel: Kernel, model: Model) -> Mixture:
+        """Take the kernel out of a mixture, and return to the data's units and columns."""
+        algebra, columns = self._algebra, self.scale.columns
+        weights, covariances = smoothed.weights, smoothed.covariances
+        if model.smoothed:
+            # Smaller variances are lost in the kernel's own sampling error, and may come out as 0.
+            counts = self._n_rows * (
+                np.ones_like(weights) if model.covariance_type.tied else weights
+            )
+            covariances = algebra.clip(
+                covariances - self._identity, np.sqrt(2 / np.maximum(counts, 2))
+            )
+        covariances = kernel.unwhiten_covariance(covariances)
+        covariances = columns.restore_covariance(covariances, diagonal=algebra.diagonal)
+        covariances = (covariances + algebra.transpose(covariances)) / 2
+        # Dropped columns get one small variance in every component, so they favour none.
+        widest = algebra.variances(covariances).max(axis=0)
+        ridge = np.where(widest > 0, 1e-10 * widest, 1e-6)
+        ridge[columns.kept] = 0
+        covariances += algebra.from_variances(ridge)
+        mixture = Mixture(weights, kernel.unwhiten(smoothed.means.T), covariances)
+        if self.settings.fixed or self.settings.start:
+            return self.settings.fixed.impose(mixture[None])[0]
+        return mixture[np.argsort(mixture.means[:, columns.kept[0]], kind="stable")]

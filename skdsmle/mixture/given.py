@@ -1,0 +1,175 @@
+"""Parameter values that the user supplies, to hold fixed or to start from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from skdsmle.mixture.algebra import CovarianceType, Full
+from skdsmle.mixture.gaussians import Mixture
+from skdsmle.smoothing.kernel import Kernel, is_positive_definite
+
+Values = dict[int, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Given:
+    """Values by component. Covariances are stored as the fit stores them."""
+
+    weights: Values = field(default_factory=dict)
+    means: Values = field(default_factory=dict)
+    covariances: Values = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.weights or self.means or self.covariances)
+
+    def __or__(self, other: Self) -> "Given":
+        return Given(
+            self.weights | other.weights,
+            self.means | other.means,
+            self.covariances | other.covariances,
+        )
+
+    def mask(self, n_components: int) -> np.ndarray:
+        """Which components have a given weight, mean and covariance, as three rows."""
+        groups = [self.weights, self.means, self.covariances]
+        return np.array([[label in group for label in range(n_components)] for group in groups])
+
+    def whitened(self, kernel: Kernel, *, smoothed: bool = True) -> "Given":
+        """The same values in the kernel's coordinates, with the kernel added if `smoothed`."""
+        size = len(kernel.covariance)
+        added = (np.ones(size) if kernel.diagonal else np.eye(size)) * smoothed
+        return Given(
+            self.weights,
+            {label: kernel.whiten(mean[None])[:, 0] for label, mean in self.means.items()},
+            {
+                label: kernel.whiten_covariance(kept) + added
+                for label, covariance in self.covariances.items()
+                for kept in [kernel.columns.restrict(covariance, diagonal=kernel.diagonal)]
+            },
+        )
+
+    def impose(self, mixtures: Mixture) -> Mixture:
+        """Put these values into a stack of mixtures. The other weights share what is left."""
+        if not self:
+            return mixtures
+        weights, means = mixtures.weights.copy(), mixtures.means.copy()
+        covariances = mixtures.covariances.copy()
+        if self.weights:
+            weights[:, list(self.weights)] = 0
+            left = max(1 - sum(map(float, self.weights.values())), 1e-12)
+            weights *= left / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+        for target, values in [
+            (weights, self.weights),
+            (means, self.means),
+            (covariances, self.covariances),
+        ]:
+            for label, value in values.items():
+                target[:, label] = value
+        return Mixture(weights, means, covariances)
+
+    def labels_for(self, mixtures: Mixture, algebra: Full) -> np.ndarray:
+        """Order each mixture's components so that imposing these values costs least."""
+        shares, variances = mixtures.weights, algebra.variances(mixtures.covariances)
+        # costs[mixture, label, component] is roughly the likelihood that the match would lose.
+        costs = np.zeros((*shares.shape, shares.shape[1]))
+        for label, weight in self.weights.items():
+            costs[:, label] += shares * np.log(shares / weight) - shares + weight
+        for label, mean in self.means.items():
+            distances = ((mixtures.means - mean) ** 2 / variances).sum(axis=-1)
+            costs[:, label] += shares * np.log1p(distances) / 2
+        for label, covariance in self.covariances.items():
+            ratios = variances / algebra.variances(covariance)
+            costs[:, label] += shares * (ratios - 1 - np.log(ratios)).sum(axis=-1) / 2
+        return np.array([linear_sum_assignment(cost)[1] for cost in costs])
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Checks the user's values against the model's dimensions."""
+
+    covariance_type: CovarianceType
+    n_components: int
+    n_columns: int
+
+    def fixed(self, fixed: Mapping[str, Any] | None) -> Given:
+        """Read the `fixed` parameter."""
+        if fixed is None:
+            return Given()
+        if not isinstance(fixed, Mapping) or set(fixed) - {"weights", "means", "covariances"}:
+            raise ValueError(
+                "fixed must be a dict with keys among 'weights', 'means' and 'covariances'; "
+                f"got {fixed!r}."
+            )
+        return Given(
+            self._weights(fixed.get("weights"), "fixed['weights']"),
+            self._by_component(fixed.get("means"), (self.n_columns,), "fixed['means']"),
+            self._matrices(fixed.get("covariances"), "fixed['covariances']"),
+        )
+
+    def start(self, weights: Any, means: Any, precisions: Any) -> Given:
+        """Read `weights_init`, `means_init` and `precisions_init`."""
+        inverse = self.covariance_type.algebra.inverse
+        matrices = self._matrices(precisions, "precisions_init")
+        return Given(
+            self._weights(weights, "weights_init"),
+            self._by_component(means, (self.n_columns,), "means_init"),
+            {label: inverse(matrix) for label, matrix in matrices.items()},
+        )
+
+    def _weights(self, given: Any, name: str) -> Values:
+        weights = self._by_component(given, (), name)
+        total = sum(map(float, weights.values()))
+        complete = len(weights) == self.n_components
+        if any(weight <= 0 for weight in weights.values()) or (
+            abs(total - 1) > 1e-6 if complete else total >= 1
+        ):
+            raise ValueError(
+                f"{name} must be positive and sum to 1, or to less if some are left out; "
+                f"got {given!r}."
+            )
+        return weights
+
+    def _matrices(self, given: Any, name: str) -> Values:
+        kind = self.covariance_type
+        if kind.tied and given is not None:
+            if isinstance(given, Mapping):
+                raise ValueError(f"Tied components share one matrix: give {name} as that matrix.")
+            given = [given] * self.n_components
+        matrices = self._by_component(
+            given, kind.public_shape(1, self.n_columns)[not kind.tied :], name
+        )
+        if kind.shape == "spherical":
+            matrices = {label: np.full(self.n_columns, value) for label, value in matrices.items()}
+        if not all(map(is_positive_definite, matrices.values())):
+            raise ValueError(f"{name} must be positive, or symmetric and positive definite.")
+        return matrices
+
+    def _by_component(self, given: Any, shape: tuple[int, ...], name: str) -> Values:
+        if given is None:
+            return {}
+        if not isinstance(given, Mapping):
+            given = dict(enumerate(np.atleast_1d(np.asarray(given, dtype=np.float64))))
+            if len(given) != self.n_components:
+                raise ValueError(
+                    f"{name} has {len(given)} entries; give one for each of the "
+                    f"{self.n_components} components."
+                )
+        values = {}
+        for label, entry in given.items():
+            if not isinstance(label, Integral) or not 0 <= int(label) < self.n_components:
+                raise ValueError(
+                    f"{name} names component {label!r}; they run from 0 to {self.n_components - 1}."
+                )
+            value = np.array(entry, dtype=np.float64)
+            if value.size == 1 == np.prod(shape):
+                value = value.reshape(shape)
+            if value.shape != shape or not np.isfinite(value).all():
+                raise ValueError(
+                    f"Each entry of {name} must be finite, with shape {shape}; got {entry!r}."
+                )
+            values[int(label)] = value
+        return values

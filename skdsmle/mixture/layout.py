@@ -1,0 +1,83 @@
+"""The free parameters of a mixture, as one named vector."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from skdsmle.mixture.algebra import CovarianceType
+from skdsmle.mixture.gaussians import Mixture
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Weights, then means, then covariances, leaving out what is fixed or follows from the data.
+
+    `is_fixed` has a row for each of the three, and a column for each component.
+    """
+
+    covariance_type: CovarianceType
+    is_fixed: np.ndarray
+    kept_columns: np.ndarray
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """The components whose weights are estimated. These weights have a known sum."""
+        free = np.flatnonzero(~self.is_fixed[0])
+        return free if len(free) > 1 else free[:0]
+
+    @cached_property
+    def means(self) -> np.ndarray:
+        return np.flatnonzero(~self.is_fixed[1])
+
+    @cached_property
+    def covariances(self) -> np.ndarray:
+        free = np.flatnonzero(~self.is_fixed[2])
+        return free[:1] if self.covariance_type.tied else free
+
+    @cached_property
+    def entries(self) -> tuple[np.ndarray, ...]:
+        """The places of one covariance's parameters, among the kept columns."""
+        n_columns, shape = len(self.kept_columns), self.covariance_type.shape
+        if shape == "full":
+            return np.triu_indices(n_columns)
+        return (np.arange(n_columns if shape == "diag" else 1),)
+
+    @property
+    def n_parameters(self) -> int:
+        """The degrees of freedom."""
+        return (
+            max(len(self.weights) - 1, 0)
+            + len(self.means) * len(self.kept_columns)
+            + len(self.covariances) * len(self.entries[0])
+        )
+
+    def values(self, mixture: Mixture) -> np.ndarray:
+        entries = tuple(self.kept_columns[index] for index in self.entries)
+        return np.r_[
+            mixture.weights[self.weights],
+            mixture.means[self.means][:, self.kept_columns].ravel(),
+            mixture.covariances[self.covariances][:, *entries].ravel(),
+        ]
+
+    def names(self, column_names: Sequence[str]) -> list[str]:
+        kind, columns = self.covariance_type, [column_names[index] for index in self.kept_columns]
+        names = [f"weight[{label}]" for label in self.weights]
+        names += [f"mean[{label}, {column}]" for label in self.means for column in columns]
+        for label in self.covariances:
+            for entry in zip(*self.entries, strict=True):
+                own = [] if kind.tied else [str(label)]
+                if kind.shape != "spherical":
+                    own += [columns[index] for index in dict.fromkeys(entry)]
+                word = "variance" if entry[0] == entry[-1] else "covariance"
+                names.append(f"{word}[{', '.join(own)}]")
+        return names
+
+    def ranges(self) -> list[str]:
+        on_diagonal = self.entries[0] == self.entries[-1]
+        return (
+            ["proportion"] * len(self.weights)
+            + ["real"] * (len(self.means) * len(self.kept_columns))
+            + np.where(on_diagonal, "positive", "real").tolist() * len(self.covariances)
+        )

@@ -1,0 +1,116 @@
+"""Constant and collinear columns: finding them, and restoring them after a fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from skdsmle.smoothing.rows import Rows, slices
+
+# A column is collinear if the others predict it to this fraction of its spread, which lets
+# through the rounding of float32.
+_COLLINEAR = 3e-6
+_SPREAD_LIMITS = (1e-140, 1e140)  # beyond these, variances and precisions leave float64
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that carry information, and how the others follow from them.
+
+    `X[:, dropped]` equals `origin[dropped] + (X[:, kept] - origin[kept]) @ slopes`.
+    """
+
+    kept: np.ndarray
+    dropped: np.ndarray
+    origin: np.ndarray
+    slopes: np.ndarray
+
+    def restrict(self, covariance: np.ndarray, *, diagonal: bool) -> np.ndarray:
+        """Cut variances or covariance matrices down to the kept columns."""
+        covariance = covariance[..., self.kept]
+        return covariance if diagonal else covariance[..., self.kept, :]
+
+    def restore_points(self, points: np.ndarray) -> np.ndarray:
+        """Fill in the dropped columns of points given on the kept ones."""
+        return self.origin + self._extend(points - self.origin[self.kept])
+
+    def restore_covariance(self, covariance: np.ndarray, *, diagonal: bool) -> np.ndarray:
+        """Extend variances or covariance matrices to all columns. The result is singular."""
+        covariance = self._extend(covariance)
+        return covariance if diagonal else self._extend(covariance.mT)
+
+    def _extend(self, vectors: np.ndarray) -> np.ndarray:
+        extended = np.empty((*vectors.shape[:-1], len(self.origin)))
+        extended[..., self.kept] = vectors
+        extended[..., self.dropped] = vectors @ self.slopes
+        return extended
+
+
+def check_spread(rows: Rows, names: Sequence[str]) -> None:
+    """Refuse data that have no spread, or whose variances cannot be represented."""
+    if len(rows) == 1:
+        raise ValueError(
+            "X is constant: it holds 1 sample, or copies of one. A scale needs two distinct rows."
+        )
+    spread = rows.high - rows.low
+    extreme = (spread > _SPREAD_LIMITS[1]) | ((spread > 0) & (spread < _SPREAD_LIMITS[0]))
+    if extreme.any():
+        column = int(extreme.argmax())
+        raise ValueError(
+            f"Column {names[column]!r} spans {spread[column]:.3g}, so its variance does not fit "
+            "in a float64. Change its units."
+        )
+
+
+def find_columns(rows: Rows, *, drop_constant: bool = True, drop_collinear: bool = True) -> Columns:
+    """Keep each column unless it is constant, or a linear function of earlier ones."""
+    values = rows.sample.values()
+    origin = _central_row(values)
+    is_kept = (rows.high > rows.low) | (not drop_constant)
+    varying = np.flatnonzero(np.ptp(values, axis=0) > 0)
+    relations: dict[int, np.ndarray] = {}
+    # With no more rows than columns, every column would pass for collinear.
+    if drop_collinear and 1 < len(varying) < len(values) - 1:
+        relations = _linear_relations(rows, origin, varying)
+        is_kept[list(relations)] = False
+    kept, dropped = np.flatnonzero(is_kept), np.flatnonzero(~is_kept)
+    slopes = np.zeros((len(kept), len(dropped)))
+    for column, relation in relations.items():
+        slopes[:, np.searchsorted(dropped, column)] = relation[kept]
+        origin[column] += relation[-1]
+    return Columns(kept, dropped, origin, slopes)
+
+
+def _central_row(values: np.ndarray) -> np.ndarray:
+    """The row nearest the columns' medians, which themselves may lie far from every cluster."""
+    deviations = np.abs(values - np.median(values, axis=0))
+    return values[(deviations @ (1 / (deviations.mean(axis=0) + 1e-300))).argmin()].copy()
+
+
+def _linear_relations(rows: Rows, origin: np.ndarray, varying: np.ndarray) -> dict[int, np.ndarray]:
+    """Map each collinear column to its slopes on all columns, followed by an intercept."""
+    deviations = np.sort(np.abs(rows.sample.values() - origin)[:, varying], axis=0)
+    n_zero = (deviations == 0).sum(axis=0)
+    # A low quantile of the non-zero deviations stays within one cluster, however far the others.
+    spread = deviations[n_zero + (len(deviations) - n_zero) // 10, np.arange(len(varying))]
+
+    def directions(values: np.ndarray) -> np.ndarray:
+        # Rows of unit length keep every linear relation, and no outlier can dominate them.
+        scaled = np.c_[np.ones(len(values)), (values - origin)[:, varying] / spread]
+        return scaled / np.linalg.norm(scaled, axis=1, keepdims=True)
+
+    triangle = np.asarray(np.linalg.qr(directions(rows.sample.values()), mode="r"))
+    suspect = np.abs(np.diag(triangle)) < _COLLINEAR * np.linalg.norm(triangle, axis=0)
+    suspect[:2] = False
+    if not suspect.any():
+        return {}
+    coefficients = np.linalg.lstsq(triangle[:, ~suspect], triangle[:, suspect])[0]
+    holds = np.ones(suspect.sum(), dtype=bool)
+    for block in slices(*rows.X.shape):
+        unit = directions(rows.X[block])
+        residuals = unit[:, suspect] - unit[:, ~suspect] @ coefficients
+        holds &= np.abs(residuals).max(axis=0) < 30 * _COLLINEAR
+    places, units = np.r_[-1, varying], np.r_[1.0, spread]
+    relations = np.zeros((suspect.sum(), len(origin) + 1))
+    relations[:, places[~suspect]] = coefficients.T * units[suspect, None] / units[~suspect]
+    return dict(zip(places[suspect][holds].tolist(), relations[holds], strict=True))

@@ -1,0 +1,188 @@
+"""Weighted nodes that stand for the smoothed data, in the kernel's whitened coordinates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+
+from skdsmle.smoothing import grid
+from skdsmle.smoothing.rows import systematic_sample
+
+INTEGRATIONS = ("auto", "grid", "sigma_points", "monte_carlo", "laplace")
+MAX_GRID_NODES = 10**7
+_CHEAP = 16_000  # so few nodes that a better rule costs little
+_POOL = 2**14  # offsets are drawn once, and reused in turn along the rows
+_N_ROTATIONS = 64
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """Each centre plus each of its offsets. Points are columns, and the weights sum to 1.
+
+    `offsets` has shape (columns, offsets per centre, pool): centre i takes entry i modulo the
+    pool's size, so nodes exist only a block at a time. `shares` splits a centre's weight.
+    """
+
+    centres: np.ndarray
+    weights: np.ndarray
+    offsets: np.ndarray | None = None
+    shares: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.weights) * (1 if self.shares is None else len(self.shares))
+
+    def spans(self, size: int) -> list[slice]:
+        """Cut the centres into blocks of about `size` nodes, none crossing the pool's end."""
+        n_centres = len(self.weights)
+        pool = n_centres if self.offsets is None else self.offsets.shape[2]
+        step = -(-size * n_centres // len(self))
+        return [
+            slice(start, min(start + step, first + pool, n_centres))
+            for first in range(0, n_centres, pool)
+            for start in range(first, min(first + pool, n_centres), step)
+        ]
+
+    def block(self, span: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The points and weights of the nodes of one span."""
+        centres, weights = self.centres[:, span], self.weights[span]
+        if self.offsets is None or self.shares is None:
+            return centres, weights
+        start = span.start % self.offsets.shape[2]
+        points = centres[:, None] + self.offsets[:, :, start : start + len(weights)]
+        return points.reshape(len(points), -1), np.outer(self.shares, weights).ravel()
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """All points and weights at once."""
+        points, weights = zip(*map(self.block, self.spans(len(self))), strict=True)
+        return np.hstack(points), np.hstack(weights)
+
+    def thinned(self, size: int, rng: np.random.Generator) -> "Nodes":
+        """Return about `size` nodes for the same smoothed data. Outlying centres stay."""
+        if len(self) <= size:
+            return self
+        centres, weights = self.centres, self.weights
+        if len(weights) > size:
+            centres, weights = _sample_with_outliers(centres, weights, size)
+        if self.offsets is None:
+            return Nodes(centres, weights)
+        return monte_carlo_nodes(centres, weights, max(size // len(weights) // 2 * 2, 1), rng)
+
+
+def make_nodes(
+    points: np.ndarray,
+    frequencies: np.ndarray,
+    kernel_size: float,
+    rng: np.random.Generator,
+    integration: str = "auto",
+    n_draws: int | None = None,
+) -> Nodes:
+    """Turn whitened rows into nodes. The Laplace objective takes the rows themselves.
+
+    `kernel_size`, relative to the data's local covariance, sets the automatic number of draws.
+    """
+    n_columns = len(points)
+    total = frequencies.sum()
+    if integration == "laplace":
+        return Nodes(points, frequencies / total)
+    if integration == "grid" and n_columns > grid.MAX_COLUMNS:
+        raise ValueError(
+            f"integration='grid' serves at most {grid.MAX_COLUMNS} columns, and X has "
+            f"{n_columns}. Use 'auto'."
+        )
+    variance = 1.0
+    if integration == "grid" or (integration == "auto" and n_columns <= 2):
+        points, frequencies, lost = grid.bin_points(points, frequencies)
+        variance += lost
+        size = grid.grid_size(points)
+        if integration == "grid" and size > MAX_GRID_NODES:
+            raise ValueError(
+                f"The grid would have about {size:,} nodes; the limit is {MAX_GRID_NODES:,}. "
+                "Raise h, or use integration='auto'."
+            )
+        # Sigma points are as good as the grid under a narrow kernel, and may be fewer.
+        affordable = max(3 * len(frequencies), _CHEAP if kernel_size > 0.1 else 4000)
+        if integration == "grid" or size <= affordable:
+            points, masses = grid.spread_on_grid(points, frequencies, variance)
+            return Nodes(points, masses / masses.sum())
+
+    points, weights = _split_heavy(points, frequencies, total)
+    few = len(weights) * (2 * n_columns + 1) <= _CHEAP
+    if integration == "sigma_points" or (integration == "auto" and few):
+        return sigma_point_nodes(points, weights, rng, variance)
+    if n_draws is None:
+        # A pair of draws adds about kernel_size^2 to the relative variance of a covariance.
+        wanted = min(int(20 * kernel_size**2) + 1, 32)
+        n_draws = 2 * max(wanted, min(_CHEAP // (2 * len(weights)), 64))
+    return monte_carlo_nodes(points, weights, n_draws, rng, variance)
+
+
+def sigma_point_nodes(
+    centres: np.ndarray, weights: np.ndarray, rng: np.random.Generator, variance: float = 1.0
+) -> Nodes:
+    """Use each centre and 2d points on randomly rotated axes about it.
+
+    The rule is exact to degree 3 for each row, and to degree 5 on average over the rotations.
+    """
+    n_columns, n_centres = centres.shape
+    n_nodes = 2 * n_columns + 1
+    pool = int(np.clip(2**20 // (n_columns * n_nodes), 1, n_centres))
+    gaussians = rng.standard_normal((min(pool, _N_ROTATIONS), n_columns, n_columns))
+    axes = np.linalg.qr(gaussians).Q.transpose(1, 2, 0) * np.sqrt((n_columns + 2) * variance)
+    offsets = np.concatenate([np.zeros_like(axes[:, :1]), axes, -axes], axis=1)
+    offsets = offsets.take(np.arange(pool) % len(gaussians), axis=2)
+    shares = np.r_[4.0, np.ones(2 * n_columns)] / (2 * n_columns + 4)
+    return Nodes(centres, weights, offsets, shares)
+
+
+def monte_carlo_nodes(
+    centres: np.ndarray,
+    weights: np.ndarray,
+    n_draws: int,
+    rng: np.random.Generator,
+    variance: float = 1.0,
+) -> Nodes:
+    """Draw from the kernel about each centre (Seo 2007, section 5.1), in antithetic pairs."""
+    n_columns, n_centres = centres.shape
+    n_pairs = -(-n_draws // 2)
+    pool = int(np.clip(min(_POOL, 2**20 // n_columns) // n_pairs, 1, n_centres))
+    size = n_pairs * pool
+    # A Latin hypercube gives each column the normal's own quantiles.
+    quantiles = ndtri((np.arange(size) + 0.5) / size) if size > 1 else np.ones(1)
+    draws = rng.permuted(np.tile(quantiles, (n_columns, 1)), axis=1)
+    if size >= 8 * n_columns:
+        draws = np.linalg.inv(np.linalg.cholesky(draws @ draws.T / size)) @ draws
+    draws *= np.sqrt(variance / np.mean(draws**2))
+    draws = draws.reshape(n_columns, n_pairs, pool)
+    offsets = np.concatenate([draws, -draws], axis=1)[:, :n_draws]
+    return Nodes(centres, weights, offsets, np.full(n_draws, 1 / n_draws))
+
+
+def _split_heavy(
+    points: np.ndarray, frequencies: np.ndarray, total: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Repeat frequent rows, so that no one set of offsets carries much of the weight."""
+    most = max(1.0, total / max(len(frequencies) / 4, 512))
+    if frequencies.max() <= most:
+        return points, frequencies / total
+    copies = np.ceil(frequencies / most).astype(np.intp)
+    return np.repeat(points, copies, axis=1), np.repeat(frequencies / total / copies, copies)
+
+
+def _sample_with_outliers(
+    points: np.ndarray, weights: np.ndarray, size: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Sample the bulk by weight, and separately whatever lies far outside that sample."""
+    picks, counts = systematic_sample(np.cumsum(weights), size)
+    sample = points.take(picks, axis=1)
+    margin = np.ptp(sample, axis=1) / 2 + 6
+    low, high = sample.min(axis=1) - margin, sample.max(axis=1) + margin
+    is_far = np.zeros(len(weights), dtype=bool)
+    for column in np.flatnonzero((points.min(axis=1) < low) | (points.max(axis=1) > high)):
+        is_far |= (points[column] < low[column]) | (points[column] > high[column])
+    far = np.flatnonzero(is_far)
+    far_weights = weights[far]
+    if len(far) > size // 4:
+        chosen, far_counts = systematic_sample(np.cumsum(far_weights), size // 4)
+        far, far_weights = far[chosen], far_counts * (far_weights.sum() / far_counts.sum())
+    bulk_weights = counts * ((1 - far_weights.sum()) / size)
+    return np.hstack([sample, points[:, far]]), np.r_[bulk_weights, far_weights]

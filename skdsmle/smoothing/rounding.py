@@ -1,0 +1,55 @@
+"""How coarsely each column was recorded."""
+
+import numpy as np
+
+from skdsmle.smoothing.rows import Rows
+
+_HEAP_RATIO = 5  # a value this much more frequent than both neighbours is a heap
+
+
+def rounding_variance(rows: Rows) -> np.ndarray:
+    """Return, for each column, the kernel variance that hides its rounding and its ties.
+
+    That is a quarter of the squared step, and at most the column's variance. The variance of the
+    rounding error, a twelfth, would leave ripples that a model can fit.
+    """
+    values, weights = rows.sample.values(), rows.sample.weights
+    steps = np.array([_step(column, weights) for column in values.T])
+    centred = values - np.average(values, axis=0, weights=weights)
+    floor = np.minimum(steps**2 / 4, np.average(centred**2, axis=0, weights=weights))
+    # A column that varies too rarely to do so in the sample is an indicator of that rarity.
+    return np.where(np.ptp(values, axis=0) > 0, floor, (rows.high - rows.low) ** 2 / len(values))
+
+
+def _step(column: np.ndarray, weights: np.ndarray) -> float:
+    levels, labels = np.unique(column, return_inverse=True)
+    if len(levels) == 1:
+        return 0.0
+    counts = np.bincount(labels, weights)
+    gaps = np.diff(levels)
+    # Fine rounding leaves few ties, but shows as a smallest gap that recurs.
+    lattice = gaps.min() if np.count_nonzero(gaps < 1.0001 * gaps.min()) > 2 else 0.0
+    if counts.max() <= 1:
+        return float(lattice)
+    radii = np.minimum(np.r_[np.inf, gaps], np.r_[gaps, np.inf])
+    neighbours = np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0])
+    heaps = np.flatnonzero(counts > _HEAP_RATIO * neighbours)
+    widths = np.minimum(
+        _width_above(levels, counts, heaps),
+        _width_above(-levels[::-1], counts[::-1], len(levels) - 1 - heaps),
+    )
+    radii[heaps] = np.where(np.isfinite(widths), widths, radii[heaps])
+    radii[counts <= 1] = 0
+    # Weighting by tied pairs lets one large heap speak for its column, and a stray duplicate not.
+    return float(max(lattice, np.quantile(radii, 0.5, weights=counts**2, method="inverted_cdf")))
+
+
+def _width_above(levels: np.ndarray, counts: np.ndarray, heaps: np.ndarray) -> np.ndarray:
+    """The width of the nearest values above each heap that, together, are as frequent as it."""
+    cumulative = np.cumsum(counts)
+    wanted = np.minimum(counts[heaps], (cumulative[-1] - cumulative[heaps]) / 2)
+    last = len(levels) - 1
+    first = np.minimum(heaps + 1, last)
+    reach = np.clip(np.searchsorted(cumulative, cumulative[heaps] + wanted), first, last)
+    widths = levels[reach] - levels[first]
+    return np.where(widths > 0, widths, np.inf)

@@ -1,0 +1,136 @@
+"""Weighted rows in an order that depends on neither their input order nor their units."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import check_array
+
+BLOCK = 2**16  # numbers in one temporary array, so that it stays in cache
+SAMPLE_SIZE = 4096  # rows from which the scale and the dependent columns are estimated
+
+
+def slices(n_items: int, width: int) -> Iterator[slice]:
+    """Cut `n_items`, of `width` numbers each, into blocks."""
+    step = max(BLOCK // width, 64)
+    return (slice(start, min(start + step, n_items)) for start in range(0, n_items, step))
+
+
+def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray:
+    """Return one finite, non-negative frequency for each row."""
+    if sample_weight is None:
+        return np.ones(n_rows)
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = check_array(
+        sample_weight,
+        ensure_2d=False,
+        dtype=np.float64,
+        ensure_non_negative=True,
+        input_name="sample_weight",
+    )
+    if weights.shape != (n_rows,):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}; give one weight for each of "
+            f"the {n_rows} rows."
+        )
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero; at least one weight must be positive.")
+    return weights
+
+
+def systematic_sample(cumulative: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Pick `size` evenly spaced units of weight. Return the items hit, and how often."""
+    # An irrational phase keeps the picks off the boundaries between whole weights.
+    marks = (np.arange(size) + np.sqrt(0.2)) * (cumulative[-1] / size)
+    picks, counts = np.unique(np.searchsorted(cumulative, marks), return_counts=True)
+    return picks, counts.astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The distinct rows `X[index]`, with their frequencies and each column's range."""
+
+    X: np.ndarray
+    index: np.ndarray
+    weights: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def from_array(cls, X: np.ndarray, sample_weight: ArrayLike | None = None) -> Self:
+        """Sort the rows of a C-ordered `X` and merge the equal ones, without copying `X`."""
+        weights = check_weights(sample_weight, len(X))
+        if not weights.all():
+            X, weights = X[weights > 0], weights[weights > 0]
+        low, high = _column_range(X)
+        index, tied = _sort_by_projection(X, low, high)
+        if sample_weight is not None:
+            weights = weights[index]
+        is_first = np.ones(len(X), dtype=bool)
+        for block in slices(len(tied), X.shape[1]):
+            pairs = tied[block]
+            differs = X.take(index[pairs], axis=0) != X.take(index[pairs + 1], axis=0)
+            is_first[pairs + 1] = np.ascontiguousarray(differs.T).any(axis=0)
+        if not is_first.all():
+            firsts = np.flatnonzero(is_first)
+            index, weights = index[firsts], np.add.reduceat(weights, firsts)
+        return cls(X, index, weights, low, high)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @cached_property
+    def total(self) -> float:
+        """The number of rows that the frequencies stand for."""
+        return float(self.weights.sum())
+
+    @cached_property
+    def sample(self) -> Self:
+        """The subsample from which the columns' scales are estimated."""
+        return self.thinned(SAMPLE_SIZE)
+
+    def thinned(self, size: int) -> Self:
+        """Return at most `size` rows, picked in proportion to their frequencies."""
+        if len(self) <= size:
+            return self
+        picks, counts = systematic_sample(np.cumsum(self.weights), size)
+        return replace(self, index=self.index[picks], weights=counts)
+
+    def values(self, block: slice = slice(None)) -> np.ndarray:
+        """Copy out some of the rows, or all."""
+        return self.X.take(self.index[block], axis=0)
+
+
+def _column_range(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    low, high = X[0], X[0]
+    for block in slices(*X.shape):
+        # Reducing a narrow C-ordered array along its first axis is ten times slower.
+        columns = np.ascontiguousarray(X[block].T)
+        low, high = np.minimum(low, columns.min(axis=1)), np.maximum(high, columns.max(axis=1))
+    return low, high
+
+
+def _sort_by_projection(
+    X: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Order the rows along one generic direction. Also list the places that tie with the next."""
+    n_rows, n_columns = X.shape
+    index_bits = n_rows.bit_length()
+    direction = np.random.default_rng(0).uniform(1, 2, n_columns)
+    direction /= direction.sum() * np.where(high - low > 1e-300, high - low, 1.0)
+    # Sorting keys that carry the row number in their low bits is three times faster than argsort.
+    keys = np.arange(n_rows, dtype=np.int64)
+    for block in slices(n_rows, n_columns):
+        # Unlike a matrix product, this rounds equal rows alike wherever they stand.
+        columns: np.ndarray = np.subtract(X[block].T, low[:, None], order="C")
+        columns *= direction[:, None]
+        position = np.add.reduce(columns) * 2.0 ** (62 - index_bits)
+        keys[block] |= position.astype(np.int64) << index_bits
+    keys.sort()
+    tied = np.flatnonzero((keys[1:] ^ keys[:-1]) < 1 << index_bits)
+    keys &= (1 << index_bits) - 1
+    return keys, tied

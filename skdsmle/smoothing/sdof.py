@@ -1,0 +1,79 @@
+"""Spectral degrees of freedom (Seo 2007, sections 1.3.2 and 4.2)."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial.distance import cdist
+from sklearn.utils import check_array
+
+from skdsmle.smoothing.columns import check_spread, find_columns
+from skdsmle.smoothing.kernel import Kernel, Scale
+from skdsmle.smoothing.rows import Rows, slices
+from skdsmle.solvers.parameters import check_number
+
+EXACT_ROWS = 4096
+FITTED_ROWS = 512  # for `sdof_`, which must cost little beside a fit
+
+
+def spectral_dof(
+    X: ArrayLike,
+    h: float,
+    *,
+    kernel_scale: str | ArrayLike = "auto",
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """Estimate how many cells of a chi-square test the kernel is equivalent to.
+
+    With K the Gaussian kernel of covariance 2H, centred on the data, the estimate is the squared
+    mean of K(x_i, x_i) over the mean of K(x_i, x_j)^2 for i != j. It is exact up to 4,096
+    distinct rows, and uses that many beyond.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+    h : float
+        The multiple of the scale matrix that gives H. At 0 the result is infinite.
+    kernel_scale : "auto", "covariance", float or array-like, default="auto"
+        The scale matrix, as in `DSMixture`.
+    sample_weight : array-like of shape (n_samples,), optional
+        Frequencies.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(2000, 1))
+    >>> round(spectral_dof(X, 0.125, kernel_scale=1.0), 1)
+    4.2
+    """
+    check_number(h, "h", least=0, integer=False)
+    data = check_array(X, dtype=np.float64, order="C", input_name="X")
+    rows = Rows.from_array(data, sample_weight)
+    check_spread(rows, [f"x{column}" for column in range(data.shape[1])])
+    if h == 0:
+        return np.inf
+    return kernel_dof(rows, Scale.from_rows(rows, find_columns(rows)).kernel(h, kernel_scale))
+
+
+def kernel_dof(rows: Rows, kernel: Kernel, max_rows: int = EXACT_ROWS) -> float:
+    """Compute `spectral_dof` for a given kernel, from at most `max_rows` distinct rows."""
+    if len(rows) > max_rows:
+        # Evenly spaced rows have too few close pairs, so the last picks are made at random.
+        rows = rows.thinned(8 * max_rows)
+        order = np.random.default_rng(0).permutation(len(rows))
+        rows = replace(rows, index=rows.index[order], weights=rows.weights[order]).thinned(max_rows)
+    points = np.ascontiguousarray(kernel.whiten_rows(rows).T)
+    shares = rows.weights / rows.total
+    # Centring ignores a constant, and K - 1 keeps its digits when the kernel is wide.
+    row_means, mean_square = np.empty(len(rows)), 0.0
+    for block in slices(len(rows), len(rows)):
+        similarity = np.expm1(cdist(points[block], points, "sqeuclidean") / -4)
+        row_means[block] = similarity @ shares
+        mean_square += shares[block] @ similarity**2 @ shares
+    mean = shares @ row_means
+    diagonal = mean - 2 * row_means
+    centred_square = mean_square - 2 * shares @ row_means**2 + mean**2
+    # The share of all pairs in which one copy of a row meets itself.
+    self_pairs = shares * np.minimum(rows.weights, 1) / rows.total
+    off_diagonal = (centred_square - self_pairs @ diagonal**2) / (1 - self_pairs.sum())
+    return float((shares @ diagonal) ** 2 / off_diagonal) if off_diagonal > 0 else np.inf

@@ -1,0 +1,1 @@
+"""Optimisers. They take arrays and functions, and know no estimator."""

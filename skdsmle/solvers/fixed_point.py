@@ -1,0 +1,162 @@
+"""Quasi-Newton acceleration of an ascent map such as EM, for many starts at once.
+
+The map's step is the gradient times a known matrix. Limited-memory BFGS, with that matrix as its
+first guess at the inverse Hessian, learns the rest: Jamshidian and Jennrich's method QN2.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+_MEMORY = 12
+_MEMORY_BUDGET = 2**22  # numbers in one array of past steps
+_PATIENCE = 50  # rounds over which a mean gain under the tolerance also counts as convergence
+_NEAR = 1e-2  # while plain steps gain more than this, no quadratic model is worth having
+
+
+@dataclass(frozen=True)
+class Update:
+    """One application of the map, with a row for each start.
+
+    `points` are the arguments after any projection onto the constraints. `steps` lead to the
+    map's values, and `gradients` are the objective's, along the constraints. `errors` bound
+    the rounding in the objectives, below which no tolerance can be met.
+    """
+
+    points: np.ndarray
+    objectives: np.ndarray
+    steps: np.ndarray
+    gradients: np.ndarray
+    errors: np.ndarray | float = 0.0
+
+
+Map = Callable[[np.ndarray], Update]
+
+
+class Ascent:
+    """Climbs from several starts in lockstep. No objective ever falls, beyond rounding.
+
+    A start has converged when the gain that it last made and the gain that it still expects
+    have both been under `tol` twice running.
+    """
+
+    def __init__(self, apply: Map, starts: np.ndarray, tol: float) -> None:
+        n_starts, size = starts.shape
+        memory = int(np.clip(_MEMORY_BUDGET // starts.size, 2, _MEMORY))
+        # Past changes in the point, and the falls in the gradient and in the step that they made.
+        self._moves, self._gradient_falls, self._step_falls = np.zeros((3, n_starts, memory, size))
+        self._ages = np.tile(-np.arange(memory, 0, -1), (n_starts, 1))
+        self.points = starts
+        self.restart(apply, tol)
+
+    def restart(self, apply: Map, tol: float) -> None:
+        """Go on with a similar map, keeping the curvature learnt so far."""
+        self._apply, self.tol = apply, tol
+        update = apply(self.points)
+        self.points, self.objectives = update.points, update.objectives
+        self._steps, self._gradients = update.steps, update.gradients
+        n_starts = len(self.points)
+        self._lengths, self._tols = (
+            np.ones(n_starts),
+            np.maximum(np.full(n_starts, tol), update.errors),
+        )
+        self._failures, self._calm = np.zeros((2, n_starts), dtype=int)
+        self.gains = np.full(n_starts, np.inf)
+        self.converged = np.zeros(n_starts, dtype=bool)
+        self.traces = [[objective] for objective in self.objectives.tolist()]
+        self._plan(np.arange(n_starts))
+
+    def keep(self, starts: np.ndarray) -> None:
+        """Drop every start but those with these indices."""
+        for name, value in list(vars(self).items()):
+            if isinstance(value, np.ndarray):
+                setattr(self, name, value[starts])
+        self.traces = [self.traces[start] for start in starts]
+
+    def advance(self) -> None:
+        """Apply the map once for each start that has not converged."""
+        active = np.flatnonzero(~self.converged)
+        trial = self._apply(self.points[active] + self._directions[active])
+        gains = trial.objectives - self.objectives[active]
+        slack = 0.3 * self._tols[active] + 1e-14 * np.abs(trial.objectives)
+        accepted = gains >= -slack
+        curved = self._remember(active, trial, gains)
+
+        moved, stuck = active[accepted], active[~accepted]
+        self.points[moved], self.objectives[moved] = (
+            trial.points[accepted],
+            trial.objectives[accepted],
+        )
+        self._steps[moved], self._gradients[moved] = (
+            trial.steps[accepted],
+            trial.gradients[accepted],
+        )
+        self.gains[moved] = gains[accepted]
+        self._tols[moved] = np.maximum(np.full(len(active), self.tol), trial.errors)[accepted]
+        # Where the objective curves upwards, as near a saddle, longer steps are safe.
+        longer = np.minimum(3 * np.maximum(self._lengths[moved], 1 / 3), 1e4)
+        self._lengths[moved] = np.where(curved[accepted] | (gains[accepted] > _NEAR), 1.0, longer)
+        self._failures[moved] = 0
+        if len(stuck):
+            self._retreat(stuck)
+        self._plan(active)
+        for start in active.tolist():
+            trace = self.traces[start]
+            trace.append(float(self.objectives[start]))
+            if len(trace) > _PATIENCE and trace[-1] - trace[-1 - _PATIENCE] < _PATIENCE * self.tol:
+                self.converged[start] = self.tol > 0
+
+    def _remember(self, active: np.ndarray, trial: Update, gains: np.ndarray) -> np.ndarray:
+        moves = trial.points - self.points[active]
+        falls = self._gradients[active] - trial.gradients
+        curved = np.vecdot(moves, falls) > 0
+        useful = curved & (np.abs(gains) < _NEAR)
+        starts = active[useful]
+        slots = self._ages[starts].argmin(axis=1)
+        self._ages[starts, slots] = self._ages.max() + 1
+        self._moves[starts, slots] = moves[useful]
+        self._gradient_falls[starts, slots] = falls[useful]
+        self._step_falls[starts, slots] = self._steps[starts] - trial.steps[useful]
+        return curved
+
+    def _retreat(self, stuck: np.ndarray) -> None:
+        """Shorten the step; after two failures forget the past and take the map's own step."""
+        self._failures[stuck] += 1
+        self._lengths[stuck] = np.minimum(self._lengths[stuck], 1) / 3
+        self._forget(stuck[self._failures[stuck] == 2])
+
+    def _forget(self, starts: np.ndarray) -> None:
+        self._moves[starts] = self._gradient_falls[starts] = self._step_falls[starts] = 0
+        self._lengths[starts] = 1
+
+    def _plan(self, active: np.ndarray) -> None:
+        """Choose the next directions, and judge convergence by the gain that they promise."""
+        plain = np.vecdot(self._steps, self._gradients)
+        directions = self._quasi_newton()
+        slopes = np.vecdot(directions, self._gradients)
+        downhill = np.flatnonzero(~(slopes > 0))
+        if len(downhill):
+            self._forget(downhill)
+            directions[downhill], slopes[downhill] = self._steps[downhill], plain[downhill]
+        self._directions = directions * self._lengths[:, None]
+        self.promises = np.maximum(slopes, plain) * np.maximum(self._lengths, 1) / 2
+
+        calm = (self.promises < self._tols) & (self.gains < self._tols)
+        self._calm[active] = np.where(calm[active], self._calm[active] + 1, 0)
+        # Only rounding keeps the map's own step, cut short six times, from gaining.
+        reached = (self._calm >= 2) | (self.promises < 1e-2 * self._tols) | (self._failures >= 8)
+        self.converged |= reached & (self.tol > 0)
+
+    def _quasi_newton(self) -> np.ndarray:
+        """The two loops of L-BFGS, each written as one triangular solve."""
+        products = self._moves @ self._gradient_falls.mT
+        curvatures = np.diagonal(products, axis1=1, axis2=2)[..., None]
+        triangle = products * (self._ages[:, :, None] <= self._ages[:, None, :])
+        triangle += np.eye(products.shape[1]) * (curvatures == 0)
+        alphas = np.linalg.solve(triangle, self._moves @ self._gradients[..., None])
+        directions = self._steps[..., None] - self._step_falls.mT @ alphas
+        betas = np.linalg.solve(
+            triangle.mT, curvatures * alphas - self._gradient_falls @ directions
+        )
+        return (directions + self._moves.mT @ betas)[..., 0]
