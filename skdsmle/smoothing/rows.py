@@ -120,13 +120,13 @@ def _sort_by_projection(
     """Order the rows along one generic direction. Also list the places that tie with the next."""
     n_rows, n_columns = X.shape
     index_bits = n_rows.bit_length()
-    direction = np.random.default_rng(0).uniform(1, 2, n_columns)
+    direction = np.random.default_rng(0).random((n_columns,)) + 1
     direction /= direction.sum() * np.where(high - low > 1e-300, high - low, 1.0)
     # Sorting keys that carry the row number in their low bits is three times faster than argsort.
     keys = np.arange(n_rows, dtype=np.int64)
     for block in slices(n_rows, n_columns):
         # Unlike a matrix product, this rounds equal rows alike wherever they stand.
-        columns: np.ndarray = np.subtract(X[block].T, low[:, None], order="C")
+        columns = np.subtract(X[block].T, low[:, None], order="C")
         columns *= direction[:, None]
         position = np.add.reduce(columns) * 2.0 ** (62 - index_bits)
         keys[block] |= position.astype(np.int64) << index_bits

@@ -11,7 +11,7 @@ import numpy as np
 
 _MEMORY = 12
 _MEMORY_BUDGET = 2**22  # numbers in one array of past steps
-_PATIENCE = 50  # rounds over which a mean gain under the tolerance also counts as convergence
+_PATIENCE = 50  # rounds
 _NEAR = 1e-2  # while plain steps gain more than this, no quadratic model is worth having
 
 
@@ -38,7 +38,7 @@ class Ascent:
     """Climbs from several starts in lockstep. No objective ever falls, beyond rounding.
 
     A start has converged when the gain that it last made and the gain that it still expects
-    have both been under `tol` twice running.
+    have both been under `tol` twice running, or when fifty rounds have gained next to nothing.
     """
 
     def __init__(self, apply: Map, starts: np.ndarray, tol: float) -> None:
@@ -53,6 +53,7 @@ class Ascent:
     def restart(self, apply: Map, tol: float) -> None:
         """Go on with a similar map, keeping the curvature learnt so far."""
         self._apply, self.tol = apply, tol
+        self._stall = min(1000 * tol, 1e-5)
         update = apply(self.points)
         self.points, self.objectives = update.points, update.objectives
         self._steps, self._gradients = update.steps, update.gradients
@@ -104,7 +105,8 @@ class Ascent:
         for start in active.tolist():
             trace = self.traces[start]
             trace.append(float(self.objectives[start]))
-            if len(trace) > _PATIENCE and trace[-1] - trace[-1 - _PATIENCE] < _PATIENCE * self.tol:
+            # A ridge can be so flat that it has no top worth the name.
+            if len(trace) > _PATIENCE and trace[-1] - trace[-1 - _PATIENCE] < self._stall:
                 self.converged[start] = self.tol > 0
 
     def _remember(self, active: np.ndarray, trial: Update, gains: np.ndarray) -> np.ndarray:
