@@ -195,10 +195,6 @@ class CovarianceType:
             return np.broadcast_to(covariances[:, None], (n_components, n_columns))
         return covariances
 
-    def n_parameters(self, n_columns: int) -> int:
-        """The number of parameters in one covariance."""
-        return 1 if self.shape == "spherical" else self.algebra.n_products(n_columns)
-
 
 COVARIANCE_TYPES = {
     "full": CovarianceType(Full(), "full"),

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from skdsmle.mixture.algebra import Full
+from skdsmle.mixture.algebra import CovarianceType, Full
 from skdsmle.mixture.gaussians import Gaussians, Mixture, n_monomials, normalise
 from skdsmle.smoothing.kernel import Kernel
 
@@ -31,6 +31,27 @@ def first_h(n_components: int, n_columns: int, n_rows: float) -> float:
     # Among K far clusters, the closest pairs overstate the variance about K^(2/d)-fold.
     crowding = (1.5 / n_components) ** (2 / n_columns)
     return 0.03 * min(crowding, 1 if n_rows < _FEW_ROWS else 1 / 3)
+
+
+def search_ridge(kind: CovarianceType, n_components: int, n_columns: int, n_rows: float) -> float:
+    """The multiple of the local variances that the search adds to its kernel.
+
+    With under three rows per column for each covariance, partitions that chance makes flat have a
+    higher likelihood than far clusters. A wide, uncorrelated kernel takes that advantage away.
+    """
+    if kind.shape != "full" or n_components == 1:
+        return 0.0
+    crowding = (1 if kind.tied else n_components) * n_columns / n_rows
+    return 2 * min(crowding, 1.0) if crowding > 1 / 3 else 0.0
+
+
+def variance_floors(weights: np.ndarray, kind: CovarianceType, n_rows: float) -> np.ndarray:
+    """The least multiple of the kernel that is reported as each component's covariance.
+
+    Smaller ones are lost in the kernel's own sampling error, and may come out as singular.
+    """
+    counts = n_rows * (np.ones_like(weights) if kind.tied else weights)
+    return np.sqrt(2 / np.maximum(counts, 2))
 
 
 def measure_widths(

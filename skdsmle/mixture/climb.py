@@ -21,7 +21,7 @@ def climb(
     settings: Settings,
     *,
     n_rows: float,
-    searched_nodes: int,
+    searched_nodes: float,
     laplace: bool,
 ) -> Ascent:
     """Return the ascent with the winner first. `starts` were found on `searched_nodes` nodes."""
@@ -29,13 +29,13 @@ def climb(
     if tol is None:
         # Where passes are dear, stop at a small fraction of what noise adds to the objective.
         dear = np.clip(1e-9 * model.n_components * model.component_size, 1e-7, 1e-6)
-        tol = 1e-9 if len(nodes) < 50_000 else float(dear)
+        tol = 1e-9 if model.cost(len(nodes)) < 300_000 else float(dear)
     stages: list[tuple[Nodes, float, float]] = []
     size = GROWTH * searched_nodes
     while 3 * size < len(nodes):
         stages.append(
             (
-                nodes.thinned(size, settings.rng(2)),
+                nodes.thinned(int(size), settings.rng(2)),
                 max(tol, 1e-3 * model.n_components * model.component_size / size),
                 size,
             )

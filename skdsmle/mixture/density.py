@@ -1,6 +1,7 @@
 """A fitted mixture on raw rows: densities, responsibilities and draws."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from skdsmle.mixture.gaussians import (
     n_monomials,
     normalise,
 )
+from skdsmle.smoothing.columns import Columns
 from skdsmle.smoothing.nodes import make_nodes
 from skdsmle.smoothing.rows import Rows, slices
 
@@ -46,46 +48,68 @@ def log_terms(gaussians: Gaussians, X: np.ndarray) -> Iterator[tuple[slice, np.n
         yield block, terms
 
 
-def log_density(gaussians: Gaussians, X: np.ndarray) -> np.ndarray:
-    return np.concatenate([normalise(terms) for _, terms in log_terms(gaussians, X)])
+@dataclass(frozen=True)
+class Density:
+    """A mixture on the kept columns, times one narrow normal for what the dropped ones add.
 
+    That factor can be huge for new rows, and is the same for every component, so it stays apart.
+    """
 
-def responsibilities(gaussians: Gaussians, X: np.ndarray) -> np.ndarray:
-    shares = np.empty((len(X), len(gaussians.log_peaks)))
-    for block, terms in log_terms(gaussians, X):
-        normalise(terms)
-        shares[block] = terms.T
-    return shares
+    gaussians: Gaussians
+    columns: Columns
+    dropped_variances: np.ndarray
 
+    def labels(self, X: np.ndarray) -> np.ndarray:
+        blocks = log_terms(self.gaussians, self._kept(X))
+        return np.concatenate([terms.argmax(axis=0) for _, terms in blocks])
 
-def labels(gaussians: Gaussians, X: np.ndarray) -> np.ndarray:
-    return np.concatenate([terms.argmax(axis=0) for _, terms in log_terms(gaussians, X)])
+    def responsibilities(self, X: np.ndarray) -> np.ndarray:
+        shares = np.empty((len(X), len(self.gaussians.log_peaks)))
+        for block, terms in log_terms(self.gaussians, self._kept(X)):
+            normalise(terms)
+            shares[block] = terms.T
+        return shares
 
+    def log_density(self, X: np.ndarray) -> np.ndarray:
+        return _log_density(self.gaussians, self._kept(X)) + self._log_factor(X)
 
-def rounded_log_likelihood(
-    mixture: Mixture, algebra: Full, rows: Rows, rounding: np.ndarray
-) -> float:
-    """The total log-likelihood, with data and model both smoothed by the variances `rounding`."""
-    covariances = mixture.covariances + algebra.from_variances(rounding)
-    gaussians = Gaussians.factor(Mixture(mixture.weights, mixture.means, covariances), algebra)
-    # Rounding this fine changes no digit that a comparison of models reads.
-    felt = rounding * algebra.variances(gaussians.precisions).max(axis=0) > 1e-10
-    if not felt.any():
-        return sum(
-            float(log_density(gaussians, rows.values(block)) @ rows.weights[block])
-            for block in slices(len(rows), 1)
+    def rounded_log_likelihood(self, rows: Rows, rounding: np.ndarray) -> float:
+        """The total log-likelihood, with data and model both smoothed by these variances."""
+        mixture, algebra, rounding = (
+            self.gaussians.mixture,
+            self.gaussians.algebra,
+            rounding[self.columns.kept],
         )
-    origin, steps = rows.low[:, None], np.sqrt(rounding)[:, None]
-    # Columns with no rounding take part with a kernel far too narrow to matter.
-    narrow = 1e-5 / np.sqrt(algebra.variances(gaussians.precisions).max(axis=0))
-    steps = np.where(felt[:, None], steps, narrow[:, None])
-    points = (rows.values().T - origin) / steps
-    rule = "auto" if felt.all() or len(felt) > 2 else "sigma_points"
-    nodes = make_nodes(points, rows.weights, 0.2, np.random.default_rng(0), rule)
-    return rows.total * sum(
-        float(log_density(gaussians, (block * steps + origin).T) @ weights)
-        for block, weights in map(nodes.block, nodes.spans(2**14))
-    )
+        covariances = mixture.covariances + algebra.from_variances(rounding)
+        gaussians = Gaussians.factor(replace(mixture, covariances=covariances), algebra)
+        # Rounding finer than this changes no digit that a comparison of models reads.
+        negligible = 1e-10 / algebra.variances(gaussians.precisions).max(axis=0)
+        felt, values = rounding > negligible, rows.values()
+        if not felt.any():
+            return float(self.log_density(values) @ rows.weights)
+        origin = self.columns.origin[self.columns.kept, None]
+        steps = np.sqrt(np.maximum(rounding, negligible))[:, None]
+        points = (self._kept(values).T - origin) / steps
+        nodes = make_nodes(points, rows.weights, 0.2, np.random.default_rng(0))
+        smoothed = sum(
+            _log_density(gaussians, (block * steps + origin).T) @ weights
+            for block, weights in map(nodes.block, nodes.spans(2**14))
+        )
+        return float(rows.total * smoothed + np.sum(self._log_factor(values) * rows.weights))
+
+    def _kept(self, X: np.ndarray) -> np.ndarray:
+        return X[:, self.columns.kept] if len(self.columns.dropped) else X
+
+    def _log_factor(self, X: np.ndarray) -> np.ndarray | float:
+        if not len(self.columns.dropped):
+            return 0.0
+        variances = self.dropped_variances[self.columns.dropped]
+        squares = self.columns.residuals(X) ** 2 @ (1 / variances)
+        return (squares + np.log(2 * np.pi * variances).sum()) / -2
+
+
+def _log_density(gaussians: Gaussians, X: np.ndarray) -> np.ndarray:
+    return np.concatenate([normalise(terms) for _, terms in log_terms(gaussians, X)])
 
 
 def draw(

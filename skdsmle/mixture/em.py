@@ -32,6 +32,10 @@ class Model:
         """The number of moments that one component has."""
         return n_monomials(self.covariance_type.algebra, self.n_columns)
 
+    def cost(self, n_nodes: int) -> float:
+        """The work of one iteration, in evaluations of a small component at a node."""
+        return self.n_components * n_nodes * (1 + self.component_size / 100)
+
     def pack(self, mixture: Mixture) -> np.ndarray:
         return _stack(
             np.log(np.maximum(mixture.weights, 1e-300)), mixture.means, mixture.covariances
@@ -60,7 +64,9 @@ class Model:
         kind, weights = self.covariance_type, self.weights(points)
         if kind.tied:
             return np.zeros(len(points))
-        filled = weights * n_rows / (2 * self.n_columns + 2 if kind.shape == "full" else 4)
+        needed = 2 * self.n_columns + 2 if kind.shape == "full" else 4
+        # Where even equal shares would be too few, only a lopsided fit is held against.
+        filled = weights * n_rows / min(needed, n_rows / self.n_components / 2)
         gains = _COLLAPSE_GAIN * self.n_columns * weights * np.maximum(1 - filled, 0)
         if sampled:
             gains += self.component_size / n_rows * np.maximum(1 - filled / 8, 0)
@@ -69,7 +75,8 @@ class Model:
     def collapsed(self, points: np.ndarray) -> np.ndarray:
         """Whether each mixture has a variance at or near the floor."""
         eigenvalues = self.covariance_type.algebra.eigenvalues(self.unpack(points).covariances)
-        return eigenvalues.min(axis=(-2, -1)) < 2
+        free = ~self.fixed.mask(self.n_components)[2]
+        return eigenvalues[:, free].min(axis=(-2, -1), initial=np.inf) < 2
 
     def constrain(self, mixture: Mixture) -> Mixture:
         covariances = self.covariance_type.algebra.clip(mixture.covariances)

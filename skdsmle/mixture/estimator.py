@@ -2,35 +2,37 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import astuple
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skdsmle.inference import Summary
-from skdsmle.mixture import density
 from skdsmle.mixture.algebra import COVARIANCE_TYPES, CovarianceType
+from skdsmle.mixture.density import Density, draw
 from skdsmle.mixture.fitting import CollapseError, Fit, Fitter
 from skdsmle.mixture.gaussians import Gaussians, Mixture
 from skdsmle.mixture.given import Given, Reader
 from skdsmle.mixture.layout import Layout
 from skdsmle.mixture.settings import Settings, check_parameters
 from skdsmle.mixture.standard_errors import summarise
-from skdsmle.smoothing.columns import check_spread, find_columns
+from skdsmle.smoothing.columns import Columns, check_spread, find_columns
 from skdsmle.smoothing.kernel import Scale, is_auto
+from skdsmle.smoothing.protocol import SmoothedEstimator
 from skdsmle.smoothing.rows import Rows, check_weights
 from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
-from skdsmle.solvers.parameters import RandomState, as_seed, check_number
+from skdsmle.solvers.parameters import RandomState, as_seed, check_number, column_names
 from skdsmle.solvers.threads import block_threads
 
 MAX_FULL_COLUMNS = 1000
 _PATIENCE = 3  # numbers of components past the best, after which the search by BIC stops
 
 
-class DSMixture(DensityMixin, BaseEstimator):
+class DSMixture(DensityMixin, SmoothedEstimator):
     """Gaussian mixture, fitted by doubly-smoothed maximum likelihood.
 
     With a kernel N(0, H), the fit maximises::
@@ -60,7 +62,7 @@ class DSMixture(DensityMixin, BaseEstimator):
         Nodes for each row, where they are Monte Carlo draws.
     tol : float or "auto", default="auto"
         The fit stops when it expects to gain less than this much objective per row. "auto" is
-        1e-9 on few nodes, rising to 1e-7 on many.
+        1e-9 where iterations are cheap, and else 1e-7 to 1e-6.
     max_iter : int, default=1000
         The most iterations on all nodes.
     n_init : int or "auto", default="auto"
@@ -75,7 +77,7 @@ class DSMixture(DensityMixin, BaseEstimator):
     warm_start : bool, default=False
         Start from the last fit, with no search.
     n_jobs : int, optional
-        Threads for the passes over large data.
+        Threads for the passes over large data. None takes as many as the BLAS may use.
     verbose : int, default=0
     verbose_interval : int, default=10
         Iterations between progress lines.
@@ -92,7 +94,7 @@ class DSMixture(DensityMixin, BaseEstimator):
     rounding_variance_ : ndarray of shape (n_features,)
         The part of H's diagonal that hides rounding and ties.
     sdof_ : float
-        The kernel's `spectral_dof`, from at most 512 distinct rows.
+        The kernel's `spectral_dof`, from at most 1,024 distinct rows.
     objective_, lower_bound_ : float
         The objective at the maximiser.
     lower_bounds_ : ndarray
@@ -100,7 +102,7 @@ class DSMixture(DensityMixin, BaseEstimator):
     converged_ : bool
     n_iter_ : int
     n_samples_ : float
-        The sum of the weights.
+        The sum of the weights, or the number of rows if that is more.
     n_features_in_ : int
     feature_names_in_ : ndarray of str
 
@@ -159,9 +161,7 @@ class DSMixture(DensityMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the mixture. A `sample_weight` of 3 equals three copies of the row."""
-        check_parameters(self)
-        with block_threads(self.n_jobs) as n_threads:
-            return self._fit_with(*self._prepare(X, sample_weight, n_threads))
+        return self._fit_prepared(self._prepare(X, y, sample_weight))
 
     def fit_predict(
         self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
@@ -171,15 +171,15 @@ class DSMixture(DensityMixin, BaseEstimator):
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return each row's most probable component."""
-        return density.labels(self._gaussians(), self._check_rows(X))
+        return self._density.labels(self._check_rows(X))
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Return the probability of each component, for each row."""
-        return density.responsibilities(self._gaussians(), self._check_rows(X))
+        return self._density.responsibilities(self._check_rows(X))
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """Return the log density of each row."""
-        return density.log_density(self._gaussians(), self._check_rows(X))
+        return self._density.log_density(self._check_rows(X))
 
     def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean log density of the rows, which are not smoothed."""
@@ -188,10 +188,10 @@ class DSMixture(DensityMixin, BaseEstimator):
 
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Draw rows from the fit. Return them, grouped by component, and their labels."""
-        gaussians = self._gaussians()
+        check_is_fitted(self, "means_")
         check_number(n_samples, "n_samples")
         rng = np.random.default_rng(as_seed(self.random_state))
-        return density.draw(gaussians.mixture, gaussians.algebra, n_samples, rng)
+        return draw(self._mixture, self._layout.covariance_type.algebra, n_samples, rng)
 
     def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return Akaike's criterion, with the likelihood of `bic`. Lower is better."""
@@ -208,14 +208,16 @@ class DSMixture(DensityMixin, BaseEstimator):
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the free parameters, with standard errors and intervals of level 1 - `alpha`.
 
-        The errors are the estimator's sandwich under the fitted mixture.
+        The errors are the estimator's sandwich under the fitted mixture, so they assume normal
+        components. `bootstrap` does not.
         """
+        check_is_fitted(self, "means_")
         return summarise(
-            self._gaussians().mixture,
+            self._mixture,
             self._layout,
             self.kernel_covariance_,
             self.n_samples_,
-            self._column_names(),
+            column_names(self),
             alpha,
         )
 
@@ -223,10 +225,8 @@ class DSMixture(DensityMixin, BaseEstimator):
     def _kind(self) -> CovarianceType:
         return COVARIANCE_TYPES[self.covariance_type]
 
-    def _prepare(
-        self, X: ArrayLike, sample_weight: ArrayLike | None, n_threads: int
-    ) -> tuple[Fitter, Sequence[int]]:
-        """Check the data. Return a fitter for any `h`, and the numbers of components to try."""
+    def _prepare(self, X: ArrayLike, y: None, sample_weight: ArrayLike | None) -> Fitter:
+        check_parameters(self)
         warm = self.warm_start and hasattr(self, "means_")
         data = validate_data(self, X, dtype=np.float64, order="C", reset=not warm)
         kind, n_columns = self._kind, data.shape[1]
@@ -236,7 +236,7 @@ class DSMixture(DensityMixin, BaseEstimator):
                 f"columns, and X has {n_columns}. Use covariance_type='diag', or fewer columns."
             )
         rows = Rows.from_array(data, sample_weight)
-        check_spread(rows, self._column_names())
+        check_spread(rows, column_names(self))
         counts = self._component_counts(rows, warm)
 
         reader = Reader(kind, counts[0], n_columns)
@@ -249,21 +249,20 @@ class DSMixture(DensityMixin, BaseEstimator):
             raise ValueError("fixed and starting values need a number for n_components.")
         # Fixed values need not respect the data's dependent columns, and a sphere cannot.
         droppable = kind.shape != "spherical" and not (fixed.means or fixed.covariances)
-        columns = find_columns(
-            rows, drop_constant=droppable, drop_collinear=droppable and kind.shape == "full"
-        )
-        scale = Scale.from_rows(rows, columns, kind.shape)
-        return Fitter(scale, self._settings(fixed, start, n_threads)), counts
+        with block_threads(self.n_jobs) as n_threads:
+            columns = find_columns(
+                rows, drop_constant=droppable, drop_collinear=droppable and kind.shape == "full"
+            )
+            scale = Scale.from_rows(rows, columns, column_names(self), kind.shape)
+        return Fitter(scale, self._settings(counts, fixed, start, n_threads))
 
     def _component_counts(self, rows: Rows, warm: bool) -> Sequence[int]:
         if is_auto(self.n_components):
-            limit = min(self.max_components, len(rows))
+            # With a component for every few rows, BIC would reward nothing but collapse.
+            limit = min(self.max_components, len(rows), max(int(rows.total) // 4, 1))
             return [self.n_components_] if warm else range(1, limit + 1)
         count = int(self.n_components)
-        if warm and (count, self._kind.public_shape(count, self.n_features_in_)) != (
-            self.n_components_,
-            self.covariances_.shape,
-        ):
+        if warm and (count, self.covariance_type) != (self.n_components_, self._fitted_type):
             raise ValueError(
                 "n_components or covariance_type has changed since the last fit, so it cannot "
                 "be continued. Set warm_start=False."
@@ -274,12 +273,15 @@ class DSMixture(DensityMixin, BaseEstimator):
             )
         return [count]
 
-    def _settings(self, fixed: Given, start: Given, n_threads: int) -> Settings:
+    def _settings(
+        self, counts: Sequence[int], fixed: Given, start: Given, n_threads: int
+    ) -> Settings:
         def report(stage: str, iteration: int, objective: float) -> None:
             if iteration % self.verbose_interval == 0:
                 print(f"  {stage}, iteration {iteration}: whitened objective {objective:.8f}")
 
         return Settings(
+            component_counts=counts,
             covariance_type=self._kind,
             fixed=fixed,
             start=start,
@@ -294,12 +296,12 @@ class DSMixture(DensityMixin, BaseEstimator):
             report=report if self.verbose else None,
         )
 
-    def _fit_with(self, fitter: Fitter, counts: Sequence[int]) -> Self:
-        fit = self._best_fit(fitter, counts)
-        self._store(fit, fitter)
-        self.sdof_ = (
-            kernel_dof(fitter.scale.rows, fit.kernel, FITTED_ROWS) if fit.kernel else np.inf
-        )
+    def _fit_prepared(self, fitter: Fitter, *, with_sdof: bool = True) -> Self:
+        with block_threads(self.n_jobs):
+            fit = self._best_fit(fitter)
+            self._store(fit, fitter)
+            if with_sdof:
+                self.sdof_ = kernel_dof(fitter.scale.rows, fit.kernel, FITTED_ROWS)
         if not fit.converged and self.max_iter > 0:
             warnings.warn(
                 f"DSMixture did not reach an optimum in max_iter={self.max_iter} iterations. "
@@ -309,7 +311,8 @@ class DSMixture(DensityMixin, BaseEstimator):
             )
         return self
 
-    def _best_fit(self, fitter: Fitter, counts: Sequence[int]) -> Fit:
+    def _best_fit(self, fitter: Fitter) -> Fit:
+        counts = fitter.settings.component_counts
         h = None if is_auto(self.h) else float(self.h)
         fits: list[Fit] = []
         criteria: list[float] = []
@@ -350,19 +353,33 @@ class DSMixture(DensityMixin, BaseEstimator):
         self.lower_bounds_ = fit.trace[1:]
         self.converged_, self.n_iter_ = fit.converged, len(fit.trace) - 1
         self.n_samples_ = scale.rows.total
-        self._kept_columns = scale.columns.kept
+        self._fitted_type = self.covariance_type
         self._is_fixed = fitter.settings.fixed.mask(self.n_components_)
+        self._kept, self._dropped, self._origin, self._slopes = astuple(scale.columns)
+        self._dropped_variances = scale.dropped_variances
 
     @property
     def _layout(self) -> Layout:
-        return Layout(self._kind, self._is_fixed, self._kept_columns)
+        return Layout(COVARIANCE_TYPES[self._fitted_type], self._is_fixed, self._kept)
 
-    def _gaussians(self) -> Gaussians:
+    @property
+    def _mixture(self) -> Mixture:
+        covariances = self._layout.covariance_type.from_public(
+            self.covariances_, *self.means_.shape
+        )
+        return Mixture(self.weights_, self.means_, covariances)
+
+    @property
+    def _density(self) -> Density:
         check_is_fitted(self, "means_")
-        kind, shape = self._kind, self.means_.shape
-        mixture = Mixture(self.weights_, self.means_, kind.from_public(self.covariances_, *shape))
-        whiteners = kind.algebra.transpose(kind.from_public(self.precisions_cholesky_, *shape))
-        return Gaussians(mixture, whiteners, kind.algebra)
+        kind, mixture = self._layout.covariance_type, self._mixture
+        columns = Columns(self._kept, self._dropped, self._origin, self._slopes)
+        if len(columns.dropped):
+            gaussians = Gaussians.factor(mixture.on_columns(columns.kept), kind.algebra)
+        else:
+            factors = kind.from_public(self.precisions_cholesky_, *self.means_.shape)
+            gaussians = Gaussians(mixture, kind.algebra.transpose(factors), kind.algebra)
+        return Density(gaussians, columns, self._dropped_variances)
 
     def _check_rows(self, X: ArrayLike) -> np.ndarray:
         return validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
@@ -373,12 +390,7 @@ class DSMixture(DensityMixin, BaseEstimator):
         return Rows.from_array(data, sample_weight)
 
     def _deviance(self, rows: Rows) -> float:
-        mixture, algebra = self._gaussians().mixture, self._kind.algebra
-        return -2 * density.rounded_log_likelihood(mixture, algebra, rows, self.rounding_variance_)
+        return -2 * self._density.rounded_log_likelihood(rows, self.rounding_variance_)
 
     def _bic(self, rows: Rows) -> float:
         return self._deviance(rows) + self._layout.n_parameters * float(np.log(rows.total))
-
-    def _column_names(self) -> list[str]:
-        default = (f"x{column}" for column in range(self.n_features_in_))
-        return list(getattr(self, "feature_names_in_", default))

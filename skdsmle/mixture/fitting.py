@@ -9,7 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skdsmle.mixture.algebra import Full
-from skdsmle.mixture.bandwidth import BLURRED, Widths, first_h, measure_widths, narrowed, settled
+from skdsmle.mixture.bandwidth import (
+    BLURRED,
+    Widths,
+    first_h,
+    measure_widths,
+    narrowed,
+    search_ridge,
+    settled,
+    variance_floors,
+)
 from skdsmle.mixture.climb import climb
 from skdsmle.mixture.em import Model
 from skdsmle.mixture.gaussians import Mixture
@@ -42,6 +51,7 @@ class Fitter:
     scale: Scale
     settings: Settings
     _searches: dict[int, tuple[Candidates, Widths]] = field(default_factory=dict)
+    _paths: dict[int, Candidates] = field(default_factory=dict)
     _last_nodes: dict[tuple, Nodes] = field(default_factory=dict)
 
     def fit(self, n_components: int, h: float | None, kernel_scale: str | ArrayLike) -> Fit:
@@ -50,7 +60,14 @@ class Fitter:
             self._searches[n_components] = self._search(n_components)
         candidates, widths = self._searches[n_components]
         if h is not None:
-            return self._fit_under(self.scale.kernel(h, kernel_scale) if h else None, candidates)[0]
+            start = self._paths.get(n_components, candidates) if h else candidates
+            fit, best = self._fit_under(self.scale.kernel_or_none(h, kernel_scale), start)
+            if fit.kernel and fit.converged and len(candidates.mixtures.weights) == 1:
+                # With no rival optimum, the next h can start from this fit on all the nodes.
+                self._paths[n_components] = Candidates(
+                    fit.kernel, best[None], best, np.inf, self._n_rows
+                )
+            return fit
 
         def attempt(h: float) -> tuple[Fit, Widths]:
             kernel = self.scale.kernel(self.scale.equivalent_h(h, kernel_scale), kernel_scale)
@@ -62,8 +79,7 @@ class Fitter:
 
     @property
     def _n_rows(self) -> float:
-        """The evidence behind the fit. Weights that sum to little do not lessen it."""
-        return max(self.scale.rows.total, len(self.scale.rows))
+        return self.scale.rows.total
 
     @property
     def _algebra(self) -> Full:
@@ -75,7 +91,7 @@ class Fitter:
 
     def _model(self, n_components: int, kernel: Kernel, *, smoothed: bool = True) -> Model:
         kind, fixed = self.settings.covariance_type, self.settings.fixed
-        fixed = fixed.whitened(kernel, smoothed=smoothed)
+        fixed = fixed.whitened(kernel, kind.algebra, smoothed=smoothed)
         return Model(n_components, len(kernel.covariance), kind, fixed, smoothed)
 
     def _nodes(self, kernel: Kernel, integration: str, n_draws: int | None = None) -> Nodes:
@@ -94,6 +110,11 @@ class Fitter:
         return self._last_nodes[key]
 
     def _search(self, n_components: int) -> tuple[Candidates, Widths]:
+        n_columns, kind = len(self.scale.local), self.settings.covariance_type
+        h = first_h(n_components, n_columns, self._n_rows)
+        ridge = search_ridge(kind, n_components, n_columns, self._n_rows)
+        if ridge and len(self.settings.start.means) < n_components:
+            return self._ridged_search(n_components, h, ridge), Widths(0.0, np.inf)
         found: list[Candidates] = []
 
         def attempt(h: float) -> tuple[Candidates, Widths]:
@@ -114,9 +135,18 @@ class Fitter:
             best, n_rows, unrounded = found[-1].best, found[-1].n_rows, self.scale.unrounded(h)
             return found[-1], measure_widths(best, self._algebra, kernel, unrounded, n_rows)
 
-        return narrowed(
-            first_h(n_components, len(self.scale.local), self._n_rows), BLURRED, attempt
-        )
+        return narrowed(h, BLURRED, attempt)
+
+    def _ridged_search(self, n_components: int, h: float, ridge: float) -> Candidates:
+        kernel = self.scale.kernel(h)
+        added = ridge * np.diag(np.diag(self.scale.local))
+        kernel = replace(kernel, covariance=kernel.covariance + added)
+        # So wide a kernel serves as a floor for the covariances alone: the rows stay unsmoothed.
+        model, nodes = self._model(n_components, kernel), self._nodes(kernel, "laplace")
+        found = find_candidates(model, kernel, nodes, self._n_rows, self.settings, None)
+        # A narrower kernel would rank the runners-up by chance again.
+        best = found.mixtures[:1]
+        return replace(found, mixtures=replace(best, covariances=best.covariances + self._identity))
 
     def _fit_under(self, kernel: Kernel | None, candidates: Candidates) -> tuple[Fit, Mixture]:
         """Return the fit, and the same mixture smoothed and whitened."""
@@ -164,21 +194,14 @@ class Fitter:
         algebra, columns = self._algebra, self.scale.columns
         weights, covariances = smoothed.weights, smoothed.covariances
         if model.smoothed:
-            # Smaller variances are lost in the kernel's own sampling error, and may come out as 0.
-            counts = self._n_rows * (
-                np.ones_like(weights) if model.covariance_type.tied else weights
-            )
-            covariances = algebra.clip(
-                covariances - self._identity, np.sqrt(2 / np.maximum(counts, 2))
-            )
+            floors = variance_floors(weights, model.covariance_type, self._n_rows)
+            covariances = algebra.clip(covariances - self._identity, floors)
         covariances = kernel.unwhiten_covariance(covariances)
         covariances = columns.restore_covariance(covariances, diagonal=algebra.diagonal)
         covariances = (covariances + algebra.transpose(covariances)) / 2
-        # Dropped columns get one small variance in every component, so they favour none.
-        widest = algebra.variances(covariances).max(axis=0)
-        ridge = np.where(widest > 0, 1e-10 * widest, 1e-6)
-        ridge[columns.kept] = 0
-        covariances += algebra.from_variances(ridge)
+        # The second term keeps a very wide component positive definite in float64.
+        ridge = self.scale.dropped_variances + 1e-13 * algebra.variances(covariances).max(axis=0)
+        covariances += algebra.from_variances(np.where(self.scale.dropped_variances > 0, ridge, 0))
         mixture = Mixture(weights, kernel.unwhiten(smoothed.means.T), covariances)
         if self.settings.fixed or self.settings.start:
             return self.settings.fixed.impose(mixture[None])[0]

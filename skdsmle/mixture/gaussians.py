@@ -21,6 +21,13 @@ class Mixture:
     def __getitem__(self, index: Any) -> "Mixture":
         return Mixture(self.weights[index], self.means[index], self.covariances[index])
 
+    def on_columns(self, columns: np.ndarray) -> "Mixture":
+        """The marginal distribution of one mixture."""
+        covariances = self.covariances[..., columns]
+        if covariances.ndim == 3:
+            covariances = covariances[:, columns]
+        return Mixture(self.weights, self.means[:, columns], covariances)
+
 
 @dataclass(frozen=True)
 class Gaussians:

@@ -38,10 +38,9 @@ class Given:
         groups = [self.weights, self.means, self.covariances]
         return np.array([[label in group for label in range(n_components)] for group in groups])
 
-    def whitened(self, kernel: Kernel, *, smoothed: bool = True) -> "Given":
+    def whitened(self, kernel: Kernel, algebra: Full, *, smoothed: bool = True) -> "Given":
         """The same values in the kernel's coordinates, with the kernel added if `smoothed`."""
-        size = len(kernel.covariance)
-        added = (np.ones(size) if kernel.diagonal else np.eye(size)) * smoothed
+        added = algebra.identity(len(kernel.covariance)) * smoothed
         return Given(
             self.weights,
             {label: kernel.whiten(mean[None])[:, 0] for label, mean in self.means.items()},
@@ -152,7 +151,7 @@ class Reader:
         if given is None:
             return {}
         if not isinstance(given, Mapping):
-            given = dict(enumerate(np.atleast_1d(np.asarray(given, dtype=np.float64))))
+            given = dict(enumerate(np.atleast_1d(_as_numbers(given, name))))
             if len(given) != self.n_components:
                 raise ValueError(
                     f"{name} has {len(given)} entries; give one for each of the "
@@ -164,7 +163,7 @@ class Reader:
                 raise ValueError(
                     f"{name} names component {label!r}; they run from 0 to {self.n_components - 1}."
                 )
-            value = np.array(entry, dtype=np.float64)
+            value = _as_numbers(entry, name)
             if value.size == 1 == np.prod(shape):
                 value = value.reshape(shape)
             if value.shape != shape or not np.isfinite(value).all():
@@ -173,3 +172,12 @@ class Reader:
                 )
             values[int(label)] = value
         return values
+
+
+def _as_numbers(given: Any, name: str) -> np.ndarray:
+    try:
+        return np.array(given, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{name} must be an array of numbers, or a dict by component; got {given!r}."
+        ) from error

@@ -34,7 +34,7 @@ class Candidates:
     kernel: Kernel
     mixtures: Mixture
     best: Mixture
-    n_nodes: int
+    n_nodes: float
     n_rows: float
 
 
@@ -56,7 +56,7 @@ def find_candidates(
 
     `known` mixtures, from an earlier search, take the place of fresh starts.
     """
-    rng, start = settings.rng(1), settings.start.whitened(kernel)
+    rng, start = settings.rng(1), settings.start.whitened(kernel, model.covariance_type.algebra)
 
     def search_on(size: int) -> _Search:
         sample = Nodes(*nodes.thinned(size, rng).arrays())
@@ -131,7 +131,7 @@ class _Search:
     def affordable(self) -> int:
         """A number of starts: more where each costs little beside an iteration's overhead."""
         model = self.model
-        cost = model.n_components * len(self.nodes) * (1 + model.component_size / 100)
+        cost = model.cost(len(self.nodes))
         return int(
             np.clip(
                 (80_000 if self.sampled else 200_000) / cost, 4, min(8 * model.n_components, 24)
@@ -141,7 +141,16 @@ class _Search:
     def from_means(self, start: Given) -> Mixture:
         """Complete a start that gives every mean."""
         means = np.array([start.means[label] for label in range(self.model.n_components)])
-        return start.impose(self._maximise(nearest(self.nodes.centres, means[None])))
+        hard = self._maximise(nearest(self.nodes.centres, means[None]))
+        # A rare cluster has few nodes here, so it borrows the shape of the others.
+        per_matrix = self.model.covariance_type.algebra.per_matrix
+        pooled = (per_matrix(hard.weights) * hard.covariances).sum(axis=1, keepdims=True)
+        counts = hard.weights * self.n_rows
+        own = per_matrix(counts / (counts + 2 * self.model.n_columns))
+        weights = (counts + 1) / (counts + 1).sum()
+        return start.impose(
+            Mixture(weights, hard.means, pooled + own * (hard.covariances - pooled))
+        )
 
     def from_partitions(self, kernel: Kernel, n_starts: int, method: str, given: Given) -> _Optima:
         found = []

@@ -1,6 +1,6 @@
 """DSMixture's parameters: checking them, and the form in which the fit reads them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,7 @@ from skdsmle.solvers.parameters import check_number, check_option
 class Settings:
     """The parameters that do not concern the kernel. None stands for "auto"."""
 
+    component_counts: Sequence[int]
     covariance_type: CovarianceType
     fixed: Given
     start: Given

@@ -4,7 +4,7 @@ The bread is the information of the smoothed model. The meat is the variance, ov
 smoothed model's score averaged over the kernel about that row.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,11 +14,13 @@ from scipy.stats import qmc
 
 from skdsmle.inference import Summary
 from skdsmle.inference.sandwich import sandwich, transform_covariance
+from skdsmle.mixture.bandwidth import variance_floors
 from skdsmle.mixture.gaussians import Gaussians, Mixture, normalise
 from skdsmle.mixture.layout import Layout
-from skdsmle.smoothing.rows import slices
+from skdsmle.smoothing.nodes import Nodes, monte_carlo_nodes, sigma_point_nodes
 
 MAX_PARAMETERS = 3000
+_MAX_SIGMA_COLUMNS = 15
 _WORK = 2**30  # draws times squared parameters, where that leaves enough draws
 
 
@@ -36,68 +38,79 @@ def summarise(
             f"summary serves at most {MAX_PARAMETERS:,} parameters, and this mixture has "
             f"{layout.n_parameters:,}. Use fewer components, or a simpler covariance_type."
         )
-    return Summary.from_covariance(
-        f"DSMixture on {n_rows:g} rows",
-        layout.names(column_names),
-        layout.values(mixture),
-        _covariance(mixture, layout, kernel_covariance, n_rows),
-        layout.ranges(),
-        alpha,
-    )
-
-
-def _covariance(
-    mixture: Mixture, layout: Layout, kernel_covariance: np.ndarray, n_rows: float
-) -> np.ndarray:
     algebra, kept = layout.covariance_type.algebra, layout.kept_columns
     if algebra.diagonal and kernel_covariance.ndim == 2:
         kernel_covariance = np.diag(kernel_covariance)
-    entries = np.ix_(*[kept] * len(algebra.axes))
-    own, kernel = (
-        np.array([each[entries] for each in mixture.covariances]),
-        kernel_covariance[entries],
+    kernel = kernel_covariance[np.ix_(*[kept] * len(algebra.axes))]
+    summary = Summary.from_covariance(
+        f"DSMixture on {n_rows:g} rows",
+        layout.names(column_names),
+        layout.values(mixture),
+        _covariance(mixture.on_columns(kept), layout, kernel, n_rows),
+        layout.ranges(),
+        alpha,
     )
-    raw = Mixture(mixture.weights, mixture.means[:, kept], own)
-    smoothed = Gaussians.factor(replace(raw, covariances=own + kernel), algebra)
+    # A variance that is reported at its floor may be anything below it.
+    floors = algebra.per_matrix(variance_floors(mixture.weights, layout.covariance_type, n_rows))
+    at_floor = summary.estimate < 1.001 * layout.values(
+        replace(mixture, covariances=floors * kernel_covariance)
+    )
+    summary.lower[at_floor & (np.array(layout.ranges()) == "positive")] = 0
+    return summary
 
-    bread, meat = np.zeros((2, layout.n_parameters, layout.n_parameters))
-    for rows, offsets, weight in _draws(raw, kernel, layout):
-        # Two independent averages over the kernel multiply to the square of the exact one.
-        scores = np.array([_scores(smoothed, layout, rows + offset) for offset in offsets])
-        first, second = (scores[0] + scores[1]) / 2, (scores[2] + scores[3]) / 2
-        cross = first @ second.T
-        meat += weight / 2 * (cross + cross.T)
-        flat = np.hstack(list(scores))
-        bread += weight / 4 * (flat @ flat.T)
+
+def _covariance(mixture: Mixture, layout: Layout, kernel: np.ndarray, n_rows: float) -> np.ndarray:
+    algebra, size = layout.covariance_type.algebra, layout.n_parameters
+    smoothed = Gaussians.factor(replace(mixture, covariances=mixture.covariances + kernel), algebra)
+    root = algebra.root(kernel) if kernel.any() else kernel
+    normals = _normals(len(mixture.weights), len(kernel), size)
+    rule = _kernel_rule(normals, smoothed, kernel)
+
+    bread, meat = np.zeros((2, size, size))
+    roots = zip(
+        algebra.root(mixture.covariances), algebra.root(smoothed.mixture.covariances), strict=True
+    )
+    for weight, mean, (own, wide) in zip(
+        mixture.weights, mixture.means[..., None], roots, strict=True
+    ):
+        for span in rule.spans(max(2**20 // max(size, 1), 1)):
+            draws, share = normals[:, span], weight / normals.shape[1]
+            scores = _scores(smoothed, layout, mean + algebra.apply(wide, draws))
+            bread += share * (scores @ scores.T)
+            offsets, weights = rule.block(span)
+            rows = np.tile(mean + algebra.apply(own, draws), len(weights) // draws.shape[1])
+            scores = _scores(smoothed, layout, rows + algebra.apply(root, offsets)) * weights
+            averages = scores.reshape(size, len(weights) // draws.shape[1], draws.shape[1]).sum(
+                axis=1
+            )
+            meat += share * (averages @ averages.T)
 
     # The last free weight is one less the others.
     n_weights = len(layout.weights)
     weights = np.r_[np.eye(n_weights - 1), -np.ones((1, n_weights - 1))] if n_weights else np.eye(0)
-    jacobian = block_diag(weights, np.eye(layout.n_parameters - weights.shape[1]))
+    jacobian = block_diag(weights, np.eye(size - weights.shape[1]))
     return transform_covariance(sandwich(bread, meat, n_rows), jacobian)
 
 
-def _draws(
-    mixture: Mixture, kernel: np.ndarray, layout: Layout
-) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
-    """Blocks of rows from each component, two antithetic pairs of offsets, and a row's weight."""
-    algebra = layout.covariance_type.algebra
-    n_components, n_columns = mixture.means.shape
-    size = max(layout.n_parameters, 1)
-    wanted = np.clip(_WORK / size**2 / n_components, max(12 * size / n_components, 512), 2**13)
-    sobol = qmc.Sobol(3 * n_columns, rng=0).random_base2(int(np.ceil(np.log2(wanted))))
+def _normals(n_components: int, n_columns: int, n_parameters: int) -> np.ndarray:
+    """Standard normal Sobol points for each component, enough to fill the information matrix."""
+    size = max(n_parameters, 1)
+    wanted = max(min(_WORK / size**2 / n_components, 2**12), 12 * size / n_components, 512)
+    sobol = qmc.Sobol(n_columns, rng=0).random_base2(int(np.ceil(np.log2(wanted))))
     normals = ndtri(sobol + 2.0**-31).T
-    if normals.shape[1] >= 8 * len(normals):
-        normals -= normals.mean(axis=1, keepdims=True)
-        normals = np.linalg.solve(np.linalg.cholesky(np.cov(normals, bias=True)), normals)
-    own, first, second = normals.reshape(3, n_columns, -1)
-    root = algebra.root(kernel) if kernel.any() else kernel
-    offsets = algebra.apply(root, np.array([first, -first, second, -second]))
-    roots = algebra.root(mixture.covariances)
-    for weight, mean, root in zip(mixture.weights, mixture.means, roots, strict=True):
-        rows = mean[:, None] + algebra.apply(root, own)
-        for block in slices(own.shape[1], -(-size // 8)):
-            yield rows[:, block], offsets[..., block], weight / own.shape[1]
+    normals -= normals.mean(axis=1, keepdims=True)
+    return normals / normals.std(axis=1, keepdims=True)
+
+
+def _kernel_rule(normals: np.ndarray, smoothed: Gaussians, kernel: np.ndarray) -> Nodes:
+    """Offsets that average over the kernel about each row, with weights that sum to 1 for each."""
+    algebra, rng = smoothed.algebra, np.random.default_rng(0)
+    centres, ones = np.zeros_like(normals), np.ones(normals.shape[1])
+    # An antithetic pair leaves noise of the kernel's share of the variance; sigma points do not.
+    share = algebra.variances(algebra.product(smoothed.precisions, kernel)).max()
+    if share < 0.1 or len(normals) > _MAX_SIGMA_COLUMNS:
+        return monte_carlo_nodes(centres, ones, 2 if share < 0.1 else 32, rng)
+    return sigma_point_nodes(centres, ones, rng)
 
 
 def _scores(gaussians: Gaussians, layout: Layout, points: np.ndarray) -> np.ndarray:

@@ -30,6 +30,11 @@ class Columns:
         covariance = covariance[..., self.kept]
         return covariance if diagonal else covariance[..., self.kept, :]
 
+    def residuals(self, X: np.ndarray) -> np.ndarray:
+        """How far the dropped columns of new rows are from what the kept ones imply."""
+        centred = X - self.origin
+        return centred[:, self.dropped] - centred[:, self.kept] @ self.slopes
+
     def restore_points(self, points: np.ndarray) -> np.ndarray:
         """Fill in the dropped columns of points given on the kept ones."""
         return self.origin + self._extend(points - self.origin[self.kept])

@@ -1,5 +1,6 @@
 """The Gaussian kernel N(0, H), and the rule that turns `h` and `kernel_scale` into H."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, Self
@@ -14,6 +15,9 @@ from skdsmle.smoothing.rows import Rows, slices
 from skdsmle.smoothing.scale import local_covariance
 
 Shape = Literal["full", "diag", "spherical"]
+
+_NO_UNITS = 1e-6  # the variance given to a constant column, as in GaussianMixture
+_MAX_REACH = 1e13
 
 
 @dataclass(frozen=True)
@@ -99,7 +103,9 @@ class Scale:
     rounding: np.ndarray
 
     @classmethod
-    def from_rows(cls, rows: Rows, columns: Columns, shape: Shape = "full") -> Self:
+    def from_rows(
+        cls, rows: Rows, columns: Columns, names: Sequence[str], shape: Shape = "full"
+    ) -> Self:
         rounding = rounding_variance(rows)
         local = local_covariance(
             rows.sample.values()[:, columns.kept],
@@ -107,7 +113,19 @@ class Scale:
             rounding[columns.kept],
             diagonal=shape != "full",
         )
-        return cls(rows, columns, shape, _conform(local, shape), rounding)
+        local = _conform(local, shape)
+        _check_reach(rows, columns.kept, local, names)
+        rounding[columns.dropped] = 0
+        return cls(rows, columns, shape, local, rounding)
+
+    @cached_property
+    def dropped_variances(self) -> np.ndarray:
+        """For each dropped column, a small variance that gives it a density. For the others, 0."""
+        implied = self.columns.restore_covariance(self.local, diagonal=self.local.ndim == 1)
+        implied = _variances(implied)
+        variances = np.where(implied > 0, 1e-10 * implied, _NO_UNITS)
+        variances[self.columns.kept] = 0
+        return variances
 
     def kernel(self, h: float, kernel_scale: str | ArrayLike = "auto") -> Kernel:
         """Return the kernel with covariance `h` times the scale matrix, for a positive `h`."""
@@ -118,6 +136,11 @@ class Scale:
                 floor = np.full_like(floor, floor.mean())
             covariance += np.diag(floor) if self.shape == "full" else floor
         return Kernel(h, covariance, self.columns, self._size(covariance))
+
+    def kernel_or_none(self, h: float, kernel_scale: str | ArrayLike) -> Kernel | None:
+        """At h = 0 there is no kernel, not even the floor for rounding."""
+        kernel = self.kernel(h or 1.0, kernel_scale)  # which checks `kernel_scale` in any case
+        return kernel if h else None
 
     def unrounded(self, h: float, kernel_scale: str | ArrayLike = "auto") -> np.ndarray:
         """The part of the kernel's covariance that grows with `h`."""
@@ -166,7 +189,7 @@ class Scale:
             raise ValueError("kernel_scale must be positive, or symmetric and positive definite.")
         if self.shape == "full":
             return matrix if matrix.ndim == 2 else np.diag(matrix)
-        variances = matrix if matrix.ndim == 1 else np.diag(matrix)
+        variances = _variances(matrix)
         if np.count_nonzero(matrix) > len(matrix) or (
             self.shape == "spherical" and np.ptp(variances) > 0
         ):
@@ -185,7 +208,7 @@ def is_auto(setting: object) -> bool:
 
 def is_positive_definite(covariance: np.ndarray) -> bool:
     """Test a matrix, or the diagonal of one, whatever the units of its columns."""
-    variances = covariance if covariance.ndim == 1 else np.diag(covariance)
+    variances = _variances(covariance)
     if covariance.ndim == 1 or variances.min() <= 0:
         return bool(variances.min() > 0)
     correlation = covariance / np.outer(np.sqrt(variances), np.sqrt(variances))
@@ -193,13 +216,27 @@ def is_positive_definite(covariance: np.ndarray) -> bool:
     return symmetric and bool(np.linalg.eigvalsh(correlation)[0] > 0)
 
 
+def _variances(covariance: np.ndarray) -> np.ndarray:
+    return covariance if covariance.ndim == 1 else np.diag(covariance)
+
+
+def _check_reach(rows: Rows, kept: np.ndarray, local: np.ndarray, names: Sequence[str]) -> None:
+    reach = (rows.high - rows.low)[kept] / np.sqrt(_variances(local))
+    if reach.max() > _MAX_REACH:
+        column = kept[reach.argmax()]
+        raise ValueError(
+            f"Column {names[column]!r} runs from {rows.low[column]:.3g} to "
+            f"{rows.high[column]:.3g}, over {_MAX_REACH:.0e} times the spread of its other "
+            "values, which float64 cannot resolve. If those are fill values, remove them."
+        )
+
+
 def _conform(covariance: np.ndarray, shape: Shape) -> np.ndarray:
     """Give an estimated covariance the model's shape, and make it positive definite."""
-    variances = covariance if covariance.ndim == 1 else np.diag(covariance)
+    variances = _variances(covariance)
     if shape == "spherical":
         return np.full_like(variances, variances.mean())
-    # A constant column that was kept has no units of its own.
-    ridge = np.where(variances > 0, 1e-13 * variances, 1e-6)
+    ridge = np.where(variances > 0, 1e-13 * variances, _NO_UNITS)
     return covariance + (np.diag(ridge) if shape == "full" else ridge)
 
 

@@ -111,8 +111,9 @@ def make_nodes(
         return sigma_point_nodes(points, weights, rng, variance)
     if n_draws is None:
         # A pair of draws adds about kernel_size^2 to the relative variance of a covariance.
-        wanted = min(int(20 * kernel_size**2) + 1, 32)
-        n_draws = 2 * max(wanted, min(_CHEAP // (2 * len(weights)), 64))
+        wanted = min(int(10 * kernel_size**2) + 1, 8)
+        spare = _CHEAP * min(1, 20 / n_columns) ** 2 / (2 * len(weights))
+        n_draws = 2 * max(wanted, min(int(spare), 64))
     return monte_carlo_nodes(points, weights, n_draws, rng, variance)
 
 

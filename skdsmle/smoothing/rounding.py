@@ -45,11 +45,18 @@ def _step(column: np.ndarray, weights: np.ndarray) -> float:
 
 
 def _width_above(levels: np.ndarray, counts: np.ndarray, heaps: np.ndarray) -> np.ndarray:
-    """The width of the nearest values above each heap that, together, are as frequent as it."""
+    """How far above each heap its rows would reach, if spread as its nearest values are."""
     cumulative = np.cumsum(counts)
-    wanted = np.minimum(counts[heaps], (cumulative[-1] - cumulative[heaps]) / 2)
     last = len(levels) - 1
     first = np.minimum(heaps + 1, last)
-    reach = np.clip(np.searchsorted(cumulative, cumulative[heaps] + wanted), first, last)
-    widths = levels[reach] - levels[first]
-    return np.where(widths > 0, widths, np.inf)
+
+    def width_of(count: np.ndarray) -> np.ndarray:
+        reach = np.clip(np.searchsorted(cumulative, cumulative[heaps] + count), first, last)
+        return np.where(reach > first, levels[reach] - levels[first], np.inf)
+
+    wanted = np.minimum(counts[heaps], (cumulative[-1] - cumulative[heaps]) / 2)
+    few = np.sqrt(wanted) + 1
+    near = width_of(few)
+    # A heap that stands alone is a value in its own right, and not its neighbours rounded.
+    alone = levels[first] - levels[heaps] > 2 * near
+    return np.where(alone, near, np.minimum(width_of(wanted), near * (wanted + 1) / few))

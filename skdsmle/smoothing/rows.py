@@ -62,14 +62,17 @@ class Rows:
 
     @classmethod
     def from_array(cls, X: np.ndarray, sample_weight: ArrayLike | None = None) -> Self:
-        """Sort the rows of a C-ordered `X` and merge the equal ones, without copying `X`."""
+        """Sort the rows of a C-ordered `X` and merge the equal ones, without copying `X`.
+
+        Weights that average under 1, such as shares, are no frequencies: they are scaled up to 1.
+        """
         weights = check_weights(sample_weight, len(X))
         if not weights.all():
             X, weights = X[weights > 0], weights[weights > 0]
         low, high = _column_range(X)
         index, tied = _sort_by_projection(X, low, high)
         if sample_weight is not None:
-            weights = weights[index]
+            weights = weights[index] / min(weights.mean(), 1)
         is_first = np.ones(len(X), dtype=bool)
         for block in slices(len(tied), X.shape[1]):
             pairs = tied[block]

@@ -13,7 +13,7 @@ from skdsmle.smoothing.rows import Rows, slices
 from skdsmle.solvers.parameters import check_number
 
 EXACT_ROWS = 4096
-FITTED_ROWS = 512  # for `sdof_`, which must cost little beside a fit
+FITTED_ROWS = 1024  # for `sdof_`, which must cost little beside a fit
 
 
 def spectral_dof(
@@ -49,14 +49,16 @@ def spectral_dof(
     check_number(h, "h", least=0, integer=False)
     data = check_array(X, dtype=np.float64, order="C", input_name="X")
     rows = Rows.from_array(data, sample_weight)
-    check_spread(rows, [f"x{column}" for column in range(data.shape[1])])
-    if h == 0:
-        return np.inf
-    return kernel_dof(rows, Scale.from_rows(rows, find_columns(rows)).kernel(h, kernel_scale))
+    names = [f"x{column}" for column in range(data.shape[1])]
+    check_spread(rows, names)
+    scale = Scale.from_rows(rows, find_columns(rows), names)
+    return kernel_dof(rows, scale.kernel_or_none(h, kernel_scale))
 
 
-def kernel_dof(rows: Rows, kernel: Kernel, max_rows: int = EXACT_ROWS) -> float:
+def kernel_dof(rows: Rows, kernel: Kernel | None, max_rows: int = EXACT_ROWS) -> float:
     """Compute `spectral_dof` for a given kernel, from at most `max_rows` distinct rows."""
+    if kernel is None:
+        return np.inf
     if len(rows) > max_rows:
         # Evenly spaced rows have too few close pairs, so the last picks are made at random.
         rows = rows.thinned(8 * max_rows)
@@ -65,11 +67,16 @@ def kernel_dof(rows: Rows, kernel: Kernel, max_rows: int = EXACT_ROWS) -> float:
     points = np.ascontiguousarray(kernel.whiten_rows(rows).T)
     shares = rows.weights / rows.total
     # Centring ignores a constant, and K - 1 keeps its digits when the kernel is wide.
-    row_means, mean_square = np.empty(len(rows)), 0.0
-    for block in slices(len(rows), len(rows)):
-        similarity = np.expm1(cdist(points[block], points, "sqeuclidean") / -4)
-        row_means[block] = similarity @ shares
-        mean_square += shares[block] @ similarity**2 @ shares
+    row_means, mean_square = np.zeros(len(rows)), 0.0
+    for block in slices(len(rows), 2 * len(rows)):
+        # Each block meets itself and the rows after it, which stand for the rows before it too.
+        own, later = shares[block], shares[block.start :].copy()
+        later[: len(own)] /= 2
+        similarity = cdist(points[block], points[block.start :], "sqeuclidean")
+        np.expm1(np.multiply(similarity, -0.25, out=similarity), out=similarity)
+        row_means[block] += similarity @ later
+        row_means[block.start :] += own @ similarity * (later / shares[block.start :])
+        mean_square += 2 * own @ np.square(similarity, out=similarity) @ later
     mean = shares @ row_means
     diagonal = mean - 2 * row_means
     centred_square = mean_square - 2 * shares @ row_means**2 + mean**2

@@ -31,6 +31,12 @@ def check_number(
         raise ValueError(f"{name} must be {kind} that is {least} or more{others}; got {value!r}.")
 
 
+def column_names(estimator: Any) -> list[str]:
+    """The names of the columns that an estimator was fitted to, or x0, x1 and so on."""
+    default = (f"x{column}" for column in range(estimator.n_features_in_))
+    return list(getattr(estimator, "feature_names_in_", default))
+
+
 def as_seed(random_state: RandomState) -> int:
     """Reduce `random_state` to an integer, from which each task derives its own stream."""
     if isinstance(random_state, np.random.RandomState):

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from threading import Lock
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from joblib import effective_n_jobs
 from threadpoolctl import ThreadpoolController
@@ -14,32 +14,28 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class _BlasThreads:
-    """The limit is global to the process, so the first user sets it and the last restores it."""
+_MOST = 8  # more threads than this would mostly wait for the interpreter's lock
 
-    def __init__(self) -> None:
-        self._lock, self._limit = Lock(), ExitStack()
-        self._n_users, self._allowed = 0, 1
+
+class SharedContext(Generic[Result]):
+    """A context that changes the whole process, so its first user enters and its last leaves."""
+
+    def __init__(self, make: Callable[[], AbstractContextManager[Result]]) -> None:
+        self._make, self._lock, self._stack, self._n_users = make, Lock(), ExitStack(), 0
 
     @contextmanager
-    def borrowed(self) -> Iterator[int]:
+    def entered(self) -> Iterator[Result | None]:
+        """Yield the context's value to the user that entered it, and None to the others."""
         with self._lock:
-            if not self._n_users:
-                self._allowed = min((blas["num_threads"] for blas in _blas().info()), default=1)
-                self._limit.enter_context(_blas().limit(limits=1))
+            value = None if self._n_users else self._stack.enter_context(self._make())
             self._n_users += 1
-            allowed = self._allowed if self._n_users == 1 else 1
         try:
-            yield allowed
+            yield value
         finally:
             with self._lock:
                 self._n_users -= 1
                 if not self._n_users:
-                    self._limit.close()
-
-
-_BLAS_THREADS = _BlasThreads()
-_MOST = 8  # more threads than this would mostly wait for the interpreter's lock
+                    self._stack.close()
 
 
 @cache
@@ -48,10 +44,20 @@ def _blas() -> ThreadpoolController:
 
 
 @contextmanager
+def _one_blas_thread() -> Iterator[int]:
+    allowed = min((blas["num_threads"] for blas in _blas().info()), default=1)
+    with _blas().limit(limits=1):
+        yield allowed
+
+
+_ONE_BLAS_THREAD = SharedContext(_one_blas_thread)
+
+
+@contextmanager
 def block_threads(n_jobs: int | None) -> Iterator[int]:
     """Hold the BLAS to one thread. Yield `n_jobs`, or if None the threads that the BLAS had."""
-    with _BLAS_THREADS.borrowed() as allowed:
-        yield min(allowed, _MOST) if n_jobs is None else effective_n_jobs(n_jobs)
+    with _ONE_BLAS_THREAD.entered() as allowed:
+        yield min(allowed or 1, _MOST) if n_jobs is None else effective_n_jobs(n_jobs)
 
 
 def map_blocks(

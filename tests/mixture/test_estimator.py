@@ -181,6 +181,8 @@ def test_verbose_shows_progress(capsys):
         {"fixed": {"means": {0: 0.0}}},
         {"fixed": {"covariances": {0: [[1, 2], [2, 1]]}}},
         {"fixed": {"weights": [1.0]}, "n_components": "auto"},
+        {"fixed": {"means": [[0, 0], None]}},
+        {"kernel_scale": "wide", "h": 0},
         {"means_init": np.zeros((3, 2))},
     ],
 )

@@ -134,6 +134,60 @@ def test_clusters_that_lie_millions_of_sd_apart_keep_their_covariances(
     assert_allclose(np.linalg.eigvalsh(DSMixture(n_components).fit(X).covariances_), 1, atol=0.6)
 
 
+@pytest.mark.parametrize("shape", [(100, 40), (150, 40), (300, 60), (600, 150)])
+def test_far_clusters_with_hardly_more_rows_than_columns(rng, shape):
+    labels = rng.integers(3, size=shape[0])
+    assert agreement(rng.normal(rng.normal(size=(3, shape[1]))[labels]), labels) == 1
+
+
+@pytest.mark.parametrize("zero_share", [0.2, 0.6])
+def test_a_heap_of_zeros_does_not_blur_the_other_clusters(rng, zero_share):
+    X = rng.normal(10.0 * rng.integers(1, 5, (3000, 1)), 0.5) * (rng.random((3000, 1)) > zero_share)
+    model = DSMixture("auto").fit(X)
+    assert_allclose(model.covariances_.ravel(), [0, 0.25, 0.25, 0.25, 0.25], atol=0.06)
+    assert model.summary().to_frame().loc["variance[0, x0]", "lower"] == 0
+
+
+def test_rows_that_break_a_linear_relation_are_still_assigned(rng):
+    X = np.c_[
+        rng.normal(5 * y[:, None], size=(1000, 2)), np.eye(4)[rng.integers(4, size=1000)], 0 * y
+    ]
+    model = DSMixture(2).fit(X)
+    X[:, 2:6], X[:, 6] = 0, 1e6
+    assert adjusted_rand_score(y, model.predict(X)) > 0.98
+    assert model.score(X) < -1e6
+
+
+def test_a_redundant_column_shifts_every_criterion_alike(rng):
+    X = np.c_[rng.normal(5 * y[:, None], size=(1000, 2)), np.eye(3)[rng.integers(3, size=1000)]]
+    wide, narrow = np.c_[X, X[:, :2].sum(axis=1)], X[:, :4]
+    shifts = [
+        DSMixture(k).fit(wide).bic(wide) - DSMixture(k).fit(narrow).bic(narrow) for k in [1, 2]
+    ]
+    assert shifts[0] == pytest.approx(shifts[1], abs=0.01)
+
+
+def test_given_means_keep_a_rare_cluster(rng):
+    centres = 10 * np.eye(3, 30)
+    X = rng.normal(centres.repeat([30_000, 30_000, 150], axis=0))
+    assert DSMixture(3, means_init=centres).fit(X).weights_[2] * len(X) == pytest.approx(150, abs=1)
+
+
+def test_shares_as_weights_and_tiny_samples_do_not_inflate_the_count(rng):
+    X = rng.normal(size=(200, 2))
+    assert DSMixture("auto").fit(X, sample_weight=np.full(200, 1 / 200)).n_components_ == 1
+    assert DSMixture("auto", covariance_type="tied").fit(X[:10]).n_components_ <= 2
+
+
+def test_fill_values_are_fitted_while_float64_can_and_else_named(rng):
+    X = rng.normal(5 * y[:, None], size=(1000, 3))
+    X[:5, 1] = 1e12
+    assert DSMixture(3).fit(X).score_samples(X).min() > -20
+    X[:5, 1] = 9.97e36
+    with pytest.raises(ValueError, match=r"x1.*fill values"):
+        DSMixture(3).fit(X)
+
+
 def test_histogram_counts_equal_repeated_rows(rng):
     counts, edges = np.histogram(rng.normal(4 * y), 40)
     centres = ((edges[1:] + edges[:-1]) / 2)[:, None]

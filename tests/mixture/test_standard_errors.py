@@ -7,7 +7,7 @@ from slow_twins import COVARIANCE_TYPES, blobs
 from skdsmle import DSMixture
 
 
-@pytest.mark.parametrize("h", [0, "auto", 3.0])
+@pytest.mark.parametrize("h", [0, "auto", 3.0, 100.0])
 def test_one_component_has_the_textbook_errors(h):
     X = blobs(500) * [1e-5, 1e5]
     model = DSMixture(h=h).fit(pd.DataFrame(X, columns=["a", "b"]))
@@ -35,7 +35,7 @@ def test_errors_match_the_spread_over_repeated_samples(covariance_type, h):
     for _ in range(150):
         X = truth.set_params(random_state=rng).sample(1500)[0]
         fit = DSMixture(2, means_init=truth.means_, **settings).fit(X)
-        estimates.append(fit._layout.values(fit._gaussians().mixture))
+        estimates.append(fit._layout.values(fit._mixture))
     ratios = np.std(estimates, axis=0) / truth.summary().std_error
     # The sd of 150 estimates has a relative error of 6%.
     assert np.abs(ratios - 1).max() < 0.2

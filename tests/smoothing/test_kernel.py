@@ -10,7 +10,7 @@ from skdsmle.smoothing.rows import Rows
 
 def scale_of(X, shape="full"):
     rows = Rows.from_array(X)
-    return Scale.from_rows(rows, find_columns(rows), shape)
+    return Scale.from_rows(rows, find_columns(rows), "abcdefghijklm", shape)
 
 
 @pytest.mark.parametrize("n_columns", [1, 2, 5, 13])

@@ -1,0 +1,93 @@
+"""Held-out scores along a path of h, with the work on each fold done once."""
+
+import warnings
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.exceptions import FitFailedWarning
+from sklearn.utils.parallel import Parallel, delayed
+
+from skdsmle.model_selection.pipelines import fit_front, last_step, take_rows
+from skdsmle.model_selection.scoring import Scoring
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """One h on one fold. A failed fit has no scores."""
+
+    scores: dict[str, float]
+    fit_time: float
+    score_time: float
+    error: ValueError | None = None
+
+
+def cross_validate_path(
+    estimator: Any,
+    data: tuple[Any, Any, np.ndarray | None],
+    h_grid: np.ndarray,
+    splits: list[tuple[np.ndarray, np.ndarray]],
+    scoring: Scoring,
+    parallel: Parallel,
+) -> dict[str, np.ndarray]:
+    """Return the columns of scores and times, under `GridSearchCV`'s names."""
+    folds = parallel(
+        delayed(_fold)(clone(estimator), data, train, test, h_grid, scoring)
+        for train, test in splits
+    )
+    _report_failures(folds, h_grid)
+    results: dict[str, np.ndarray] = {}
+    for name in ["fit_time", "score_time"]:
+        times = np.array([[getattr(trial, name) for trial in fold] for fold in folds])
+        results |= {f"mean_{name}": times.mean(axis=0), f"std_{name}": times.std(axis=0)}
+    for name in next(trial.scores for fold in folds for trial in fold if trial.scores):
+        scores = np.array([[trial.scores.get(name, np.nan) for trial in fold] for fold in folds])
+        results |= {f"split{split}_test_{name}": row for split, row in enumerate(scores)}
+        results[f"mean_test_{name}"] = scores.mean(axis=0)
+        results[f"std_test_{name}"] = scores.std(axis=0)
+    return results
+
+
+def _fold(
+    estimator: Any,
+    data: tuple[Any, Any, np.ndarray | None],
+    train: np.ndarray,
+    test: np.ndarray,
+    h_grid: np.ndarray,
+    scoring: Scoring,
+) -> list[_Trial]:
+    began = perf_counter()
+    (X, y, weights), held_out = take_rows(train, *data), take_rows(test, *data)
+    step = last_step(estimator)
+    prepared = step._prepare(fit_front(estimator, X, y, weights), y, weights)
+    trials = {}
+    for place in np.argsort(h_grid):
+        try:
+            step.h = float(h_grid[place])
+            step._fit_prepared(prepared, with_sdof=scoring.scoring is not None)
+        except ValueError as error:
+            trials[place] = _Trial({}, perf_counter() - began, 0.0, error)
+        else:
+            fitted = perf_counter()
+            scores = scoring(estimator, *held_out)
+            trials[place] = _Trial(scores, fitted - began, perf_counter() - fitted)
+        began = perf_counter()
+    return [trials[place] for place in sorted(trials)]
+
+
+def _report_failures(folds: list[list[_Trial]], h_grid: np.ndarray) -> None:
+    errors = [trial.error for fold in folds for trial in fold if trial.error]
+    failed = np.array([[trial.error is not None for trial in fold] for fold in folds]).any(axis=0)
+    if failed.all():
+        raise ValueError(f"Every h failed on some fold. The first error: {errors[0]}") from errors[
+            0
+        ]
+    if errors:
+        warnings.warn(
+            f"{len(errors)} fits failed, so h = {h_grid[failed].tolist()} have NaN scores. "
+            f"The first error: {errors[0]}",
+            FitFailedWarning,
+            stacklevel=4,
+        )

@@ -1,0 +1,258 @@
+"""The BandwidthSearch meta-estimator."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from time import perf_counter
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.stats import rankdata
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.model_selection import KFold, check_cv
+from sklearn.utils import Tags, check_array, get_tags, indexable
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.parallel import Parallel
+from sklearn.utils.validation import check_is_fitted
+
+from skdsmle.model_selection.cross_validation import cross_validate_path
+from skdsmle.model_selection.pipelines import fit_all, fit_front, last_step, parameter_name
+from skdsmle.model_selection.scoring import Scoring
+from skdsmle.model_selection.sdof_range import DofCurve
+from skdsmle.smoothing.kernel import is_auto
+from skdsmle.smoothing.protocol import Prepared, SmoothedEstimator
+from skdsmle.smoothing.rows import check_weights
+from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
+from skdsmle.solvers.parameters import check_option
+
+_GRID_SIZE = 8
+
+
+def _refitted_has(name: str) -> Callable[["BandwidthSearch"], bool]:
+    def check(search: "BandwidthSearch") -> bool:
+        if not search.refit:
+            raise AttributeError(f"{name} needs refit=True. Or fit with best_params_ yourself.")
+        return hasattr(getattr(search, "best_estimator_", search.estimator), name)
+
+    return check
+
+
+def _delegated(name: str) -> Any:
+    def method(self: "BandwidthSearch", *args: Any, **kwargs: Any) -> Any:
+        check_is_fitted(self, "best_estimator_")
+        return getattr(self.best_estimator_, name)(*args, **kwargs)
+
+    method.__name__, method.__doc__ = name, f"Call `{name}` of the best estimator."
+    return available_if(_refitted_has(name))(method)
+
+
+class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
+    """Choose `h` for an estimator of this package, or for a pipeline that ends in one.
+
+    Parameters
+    ----------
+    estimator : estimator or Pipeline
+    criterion : {"auto", "cv", "sdof", "variance_matching"}, default="auto"
+        "cv" takes the best held-out score. "sdof" fits nothing: among the values with
+        5 <= sDOF <= n / 5 it takes the one nearest n / 10 (the root of n, under 100 rows), and
+        raises a `ValueError` if there is none. "variance_matching" is for estimators that have
+        an error model, and raises a `ValueError` for others. "auto" is "cv".
+    h_grid : "auto" or array-like, default="auto"
+        For "cv", "auto" runs from a third of the estimator's own choice to a kernel as wide as
+        a cluster. For "sdof" it spans the range.
+    cv : int, splitter or iterable, optional
+        As in `GridSearchCV`, except that None means five shuffled folds.
+    scoring : str, callable, list or dict, optional
+        As in `GridSearchCV`. None is the estimator's `score`.
+    refit : bool, str or callable, default=True
+        As in `GridSearchCV`. With several scores, name the one that decides.
+    n_jobs : int, optional
+        Folds to run at once.
+    verbose : int, default=0
+
+    Attributes
+    ----------
+    cv_results_ : dict of arrays
+        "h", "sdof", and "criterion", of which higher is better, beside `GridSearchCV`'s keys.
+    best_h_ : float
+    best_params_ : dict
+    best_score_ : float
+    best_index_ : int
+    best_estimator_ : estimator
+    criterion_ : str
+    n_splits_ : int
+        0 if nothing was fitted.
+    refit_time_ : float
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from skdsmle import DSMixture
+    >>> search = BandwidthSearch(DSMixture(3), h_grid=[0.01, 100]).fit(load_iris().data)
+    >>> search.best_params_
+    {'h': 0.01}
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        criterion: str = "auto",
+        h_grid: str | ArrayLike = "auto",
+        cv: Any = None,
+        scoring: Any = None,
+        refit: bool | str | Callable[[dict[str, Any]], int] = True,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.criterion = criterion
+        self.h_grid = h_grid
+        self.cv = cv
+        self.scoring = scoring
+        self.refit = refit
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Search, and refit on all rows. Weights reach the fits and the scores."""
+        criterion = self._check_criterion()
+        X, y, groups = indexable(X, y, groups)
+        weights = None if sample_weight is None else check_weights(sample_weight, np.shape(X)[0])
+        pilot = clone(self.estimator)
+        step = last_step(pilot)
+        prepared = step._prepare(fit_front(pilot, X, y, weights), y, weights)
+        if criterion == "sdof":
+            results = self._by_sdof(step, prepared)
+        else:
+            results = self._by_cv(step, prepared, (X, y, weights), groups)
+        self._choose(results)
+        self.criterion_ = criterion
+        for name in ["n_features_in_", "feature_names_in_"]:
+            self.__dict__.pop(name, None)
+            if hasattr(pilot, name):
+                setattr(self, name, getattr(pilot, name))
+        self.__dict__.pop("best_estimator_", None)
+        if self.refit:
+            began, best = perf_counter(), clone(self.estimator).set_params(**self.best_params_)
+            self.best_estimator_ = fit_all(best, X, y, weights)
+            self.refit_time_ = perf_counter() - began
+        return self
+
+    @available_if(_refitted_has("fit_predict"))
+    def fit_predict(
+        self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> np.ndarray:
+        """Search, and predict for the same rows."""
+        return self.fit(X, y, sample_weight).predict(X)
+
+    @available_if(_refitted_has("score"))
+    def score(
+        self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Score the best estimator by `scoring`, or else by its own `score`."""
+        check_is_fitted(self, "best_estimator_")
+        scores = Scoring(self.scoring)(self.best_estimator_, X, y, sample_weight)
+        return scores[self._deciding_score(list(scores))]
+
+    predict = _delegated("predict")
+    predict_proba = _delegated("predict_proba")
+    score_samples = _delegated("score_samples")
+    sample = _delegated("sample")
+    summary = _delegated("summary")
+    aic = _delegated("aic")
+    bic = _delegated("bic")
+
+    def __sklearn_tags__(self) -> Tags:
+        return deepcopy(get_tags(self.estimator))
+
+    def _check_criterion(self) -> str:
+        step = last_step(self.estimator)
+        if not isinstance(step, SmoothedEstimator):
+            raise ValueError(
+                "estimator must be one of this package's, or a Pipeline that ends in one; "
+                f"got {type(step).__name__}. GridSearchCV tunes others."
+            )
+        check_option(self.criterion, "criterion", ("auto", "cv", "sdof", "variance_matching"))
+        if self.criterion == "variance_matching":
+            raise ValueError(
+                "criterion='variance_matching' needs a model of measurement error, which "
+                f"{type(step).__name__} does not have. Use 'cv' or 'sdof'."
+            )
+        if self.criterion == "sdof" and (self.cv is not None or self.scoring is not None):
+            raise ValueError("criterion='sdof' fits nothing, so it takes no cv and no scoring.")
+        return "cv" if self.criterion == "auto" else self.criterion
+
+    def _given_grid(self) -> np.ndarray:
+        if isinstance(self.h_grid, str) or np.ndim(self.h_grid) != 1 or not np.size(self.h_grid):
+            raise ValueError(f"h_grid must be 'auto' or a list of numbers; got {self.h_grid!r}.")
+        return check_array(
+            self.h_grid,
+            ensure_2d=False,
+            dtype=np.float64,
+            copy=True,
+            ensure_non_negative=True,
+            input_name="h_grid",
+        )
+
+    def _by_sdof(self, step: Any, prepared: Prepared) -> dict[str, Any]:
+        curve = DofCurve(prepared.scale, step.kernel_scale)
+        h_grid = curve.grid(_GRID_SIZE) if is_auto(self.h_grid) else self._given_grid()
+        dofs, closeness = np.array([curve(h) for h in h_grid]), curve.closeness(h_grid)
+        self.n_splits_ = 0
+        return {"h": h_grid, "sdof": dofs, "mean_test_score": closeness}
+
+    def _by_cv(self, step: Any, prepared: Prepared, data: tuple, groups: Any) -> dict[str, Any]:
+        (X, y, weights), scale = data, prepared.scale
+        scoring = Scoring(self.scoring)
+        scoring.check(self.estimator, weighted=weights is not None)
+        # Rows often come sorted, and folds of neighbours would then favour a wide kernel.
+        splitter = KFold(shuffle=True, random_state=0) if self.cv is None else check_cv(self.cv)
+        splits = list(splitter.split(X, y, groups))
+        if not splits:
+            raise ValueError("cv gave no splits. A generator serves one fit: pass a list.")
+        if is_auto(self.h_grid):
+            own = step.set_params(h="auto")._fit_prepared(prepared).h_
+            h_grid = np.geomspace(own / 3, scale.equivalent_h(1.0, step.kernel_scale), _GRID_SIZE)
+        else:
+            h_grid = self._given_grid()
+        parallel = Parallel(n_jobs=self.n_jobs, verbose=self.verbose)
+        results = cross_validate_path(self.estimator, data, h_grid, splits, scoring, parallel)
+        dofs = [
+            kernel_dof(scale.rows, scale.kernel_or_none(h, step.kernel_scale), FITTED_ROWS)
+            for h in h_grid
+        ]
+        self.n_splits_ = len(splits)
+        return {"h": h_grid, "sdof": np.array(dofs)} | results
+
+    def _choose(self, results: dict[str, Any]) -> None:
+        name, h_grid = parameter_name(self.estimator, "h"), results["h"]
+        results |= {f"param_{name}": h_grid, "params": [{name: h} for h in h_grid.tolist()]}
+        scores = [key.removeprefix("mean_test_") for key in results if key.startswith("mean_test_")]
+        for score in scores:
+            losses = np.nan_to_num(-results[f"mean_test_{score}"], nan=np.inf)
+            results[f"rank_test_{score}"] = rankdata(losses, method="min")
+        deciding = self._deciding_score(scores)
+        results["criterion"] = results[f"mean_test_{deciding}"]
+        if callable(self.refit):
+            self.best_index_ = int(self.refit(results))
+        elif np.isnan(results["criterion"]).all():
+            raise ValueError("scoring gave NaN for every h.")
+        else:
+            self.best_index_ = int(np.lexsort([h_grid, results[f"rank_test_{deciding}"]])[0])
+        self.cv_results_, self.best_params_ = results, results["params"][self.best_index_]
+        self.best_h_ = float(h_grid[self.best_index_])
+        self.best_score_ = float(results["criterion"][self.best_index_])
+
+    def _deciding_score(self, names: list[str]) -> str:
+        if self.refit in names:
+            return str(self.refit)
+        if len(names) > 1 and self.refit and not callable(self.refit):
+            raise ValueError(f"With several scores, refit must name the one that decides: {names}.")
+        return names[0]

@@ -1,0 +1,65 @@
+"""Turning a fitted estimator into named numbers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from skdsmle.inference import Summary
+from skdsmle.mixture.labels import AnyMixture, named_parameters
+from skdsmle.smoothing.protocol import SmoothedEstimator
+from skdsmle.solvers.parameters import column_names
+
+Statistic = Callable[[Any], Any]
+
+
+class NoStatisticError(ValueError):
+    """The estimator has no parameters that are known by name. No other sample would mend that."""
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Values, with their intervals as two rows where there are any. An array has no `names`."""
+
+    names: list[str] | None
+    values: np.ndarray
+    intervals: np.ndarray | None = None
+
+
+def innermost(fitted: Any) -> Any:
+    """The estimator inside any pipelines and searches."""
+    if isinstance(fitted, Pipeline):
+        return innermost(fitted[-1])
+    return innermost(fitted.best_estimator_) if hasattr(fitted, "best_estimator_") else fitted
+
+
+def estimates_of(fitted: Any, statistic: Statistic | None, alpha: float | None) -> Estimates:
+    """Apply `statistic`, or the default one. Without `alpha`, that need not find intervals."""
+    value = _default(innermost(fitted), alpha) if statistic is None else statistic(fitted)
+    if isinstance(value, Summary):
+        return Estimates(value.names.tolist(), value.estimate, np.array([value.lower, value.upper]))
+    if not hasattr(value, "items"):
+        return Estimates(None, np.array(value, dtype=np.float64).ravel())
+    names, values = [], []
+    for name, entry in value.items():
+        entry = np.array(entry, dtype=np.float64).ravel()
+        names += [str(name)] if entry.size == 1 else [f"{name}[{i}]" for i in range(entry.size)]
+        values.append(entry)
+    return Estimates(names, np.concatenate(values))
+
+
+def _default(fitted: Any, alpha: float | None) -> Summary | Mapping[str, float]:
+    if isinstance(fitted, SmoothedEstimator) and alpha is not None:
+        return fitted.summary(alpha)
+    if isinstance(fitted, AnyMixture):
+        return named_parameters(fitted)
+    columns = column_names(fitted) if hasattr(fitted, "coef_") else []
+    if not columns or np.size(fitted.coef_) != len(columns):
+        raise NoStatisticError(
+            f"{type(fitted).__name__} is neither a mixture nor a linear model with one response, "
+            "so pass statistic, a function from the fitted estimator to numbers."
+        )
+    values = np.r_[getattr(fitted, "intercept_", 0.0), np.ravel(fitted.coef_)]
+    return dict(zip(["intercept", *columns], values, strict=True))
