@@ -27,8 +27,10 @@ def write_table(page, name, rows):
         lines.append(f"| {' | '.join(map(str, row.values()))} |")
         print(name, lines[-1], flush=True)
     path, table = DOC / page, "\n".join(lines)
-    block = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    text, count = block.subn(lambda _: f"{table}\n", path.read_text(encoding="utf-8"))
+    block = re.compile(f"<!-- {name} -->.*?<!-- end -->", re.DOTALL)
+    text, count = block.subn(
+        lambda _: f"<!-- {name} -->\n{table}\n<!-- end -->", path.read_text(encoding="utf-8")
+    )
     if count != 1:
         raise LookupError(f"{page} has {count} places for the table {name!r}.")
     path.write_text(text, encoding="utf-8")

@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 
 from skdsmle.mixture.em import Model
-from skdsmle.mixture.expectation import Expectation, LaplaceExpectation
 from skdsmle.mixture.gaussians import Mixture
 from skdsmle.mixture.search import GROWTH, N_FINALISTS
 from skdsmle.mixture.settings import Settings
@@ -52,9 +51,8 @@ def climb(
         )
 
     ascent = None
-    kind = LaplaceExpectation if laplace else Expectation
     for stage, stage_tol, sample_rows in stages:
-        expectation = kind(stage, model.covariance_type.algebra, stage_tol, settings.n_threads)
+        expectation = model.expectation(stage, stage_tol, settings.n_threads, laplace=laplace)
         if ascent is None:
             ascent = Ascent(model.em_map(expectation), model.pack(starts), stage_tol)
         else:

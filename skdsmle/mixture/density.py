@@ -1,51 +1,46 @@
 """A fitted mixture on raw rows: densities, responsibilities and draws."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from skdsmle.mixture.algebra import Full
-from skdsmle.mixture.gaussians import (
-    Gaussians,
-    Mixture,
-    monomials,
-    monomials_pay,
-    n_monomials,
-    normalise,
-)
+from skdsmle.mixture.gaussians import Gaussians, Mixture, normalise
 from skdsmle.smoothing.columns import Columns
 from skdsmle.smoothing.nodes import make_nodes
-from skdsmle.smoothing.rows import Rows, slices
+from skdsmle.smoothing.rows import Rows
+from skdsmle.solvers.threads import block_threads, map_blocks
 
 
-def log_terms(gaussians: Gaussians, X: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-    """Yield blocks of rows with their log terms, of shape (components, rows)."""
-    mixture, algebra = gaussians.mixture, gaussians.algebra
-    n_components, n_columns = mixture.means.shape
+def row_terms(gaussians: Gaussians, *, tied: bool = False) -> Callable[[np.ndarray], np.ndarray]:
+    """Make the function from a block of rows to their log terms, of shape (components, rows)."""
+    mixture, whiteners, algebra = gaussians.mixture, gaussians.whiteners, gaussians.algebra
     origin = mixture.means[mixture.weights.argmax()]
-    centred = Gaussians(
-        Mixture(mixture.weights, mixture.means - origin, mixture.covariances),
-        gaussians.whiteners,
-        algebra,
-    )
-    expand = centred.cancellation < 1e4 and monomials_pay(algebra, n_columns, n_components)
-    width = (
-        max(n_monomials(algebra, n_columns) // 4, n_components)
-        if expand
-        else mixture.means.size // 2
-    )
-    for block in slices(len(X), max(width, 4)):
-        points = np.subtract(X[block].T, origin[:, None], order="C")
-        with np.errstate(over="ignore", invalid="ignore"):
-            if expand:
-                terms = centred.coefficients @ monomials(points, algebra)
-            else:
-                terms = centred.log_terms(centred.deviations(points))
-        if not np.isfinite(terms.min()):
-            row = block.start + np.isfinite(terms).all(axis=0).argmin()
-            raise ValueError(f"Row {row} of X is so far from the fit that its density overflows.")
-        yield block, terms
+    means, peaks = mixture.means - origin, gaussians.log_peaks[:, None]
+    whitened_means = algebra.apply(whiteners, means[..., None])
+    # Multiplying out the squares saves a pass for each component, where it loses few digits.
+    distances = (whitened_means**2).sum(axis=1)
+    expand = (tied or algebra.diagonal) and distances.max() < 1e5
+
+    def terms_of(X: np.ndarray) -> np.ndarray:
+        points = np.subtract(X.T, origin[:, None], order="C" if len(origin) < 8 else "K")
+        if expand and tied:
+            points = whiteners[0] @ points
+            squares = np.einsum("ij,ij->j", points, points) - 2 * whitened_means[..., 0] @ points
+            squares += distances
+        elif expand:
+            squares = -2 * means * whiteners**2 @ points + distances
+            squares += whiteners**2 @ np.square(points, out=points)
+        else:
+            whitened = algebra.apply(whiteners, points)
+            whitened -= whitened_means
+            squares = np.einsum("kij,kij->kj", whitened, whitened)
+        squares *= -0.5
+        squares += peaks
+        return squares
+
+    return terms_of
 
 
 @dataclass(frozen=True)
@@ -58,20 +53,25 @@ class Density:
     gaussians: Gaussians
     columns: Columns
     dropped_variances: np.ndarray
+    tied: bool
+    n_jobs: int | None
 
     def labels(self, X: np.ndarray) -> np.ndarray:
-        blocks = log_terms(self.gaussians, self._kept(X))
-        return np.concatenate([terms.argmax(axis=0) for _, terms in blocks])
+        return self._fill(
+            np.empty(len(X), dtype=np.intp), self._kept(X), lambda terms: terms.argmax(axis=0)
+        )
 
     def responsibilities(self, X: np.ndarray) -> np.ndarray:
-        shares = np.empty((len(X), len(self.gaussians.log_peaks)))
-        for block, terms in log_terms(self.gaussians, self._kept(X)):
+        def shares_of(terms: np.ndarray) -> np.ndarray:
             normalise(terms)
-            shares[block] = terms.T
-        return shares
+            return terms.T
+
+        return self._fill(
+            np.empty((len(X), len(self.gaussians.log_peaks))), self._kept(X), shares_of
+        )
 
     def log_density(self, X: np.ndarray) -> np.ndarray:
-        return _log_density(self.gaussians, self._kept(X)) + self._log_factor(X)
+        return self._fill(np.empty(len(X)), self._kept(X), normalise) + self._log_factor(X)
 
     def rounded_log_likelihood(self, rows: Rows, rounding: np.ndarray) -> float:
         """The total log-likelihood, with data and model both smoothed by these variances."""
@@ -91,11 +91,41 @@ class Density:
         steps = np.sqrt(np.maximum(rounding, negligible))[:, None]
         points = (self._kept(values).T - origin) / steps
         nodes = make_nodes(points, rows.weights, 0.2, np.random.default_rng(0))
-        smoothed = sum(
-            _log_density(gaussians, (block * steps + origin).T) @ weights
-            for block, weights in map(nodes.block, nodes.spans(2**14))
-        )
+        terms_of = row_terms(gaussians, tied=self.tied)
+
+        def mean_of(span: slice) -> float:
+            block, weights = nodes.block(span)
+            return normalise(terms_of((block * steps + origin).T)) @ weights
+
+        with block_threads(self.n_jobs) as n_threads:
+            smoothed = sum(map_blocks(mean_of, nodes.spans(self._block_rows), n_threads))
         return float(rows.total * smoothed + np.sum(self._log_factor(values) * rows.weights))
+
+    @property
+    def _block_rows(self) -> int:
+        means = self.gaussians.mixture.means
+        shared = self.tied or self.gaussians.algebra.diagonal
+        return max(2**18 // max(2 * max(means.shape) if shared else means.size, 8), 256)
+
+    def _fill(
+        self, out: np.ndarray, X: np.ndarray, read: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """Fill `out` with what `read` makes of each block's log terms."""
+        terms_of, size = row_terms(self.gaussians, tied=self.tied), self._block_rows
+
+        def fill(start: int) -> None:
+            with np.errstate(over="ignore", invalid="ignore"):
+                terms = terms_of(X[start : start + size])
+            if not np.isfinite(terms.min()):
+                row = start + np.isfinite(terms).all(axis=0).argmin()
+                raise ValueError(
+                    f"Row {row} of X is so far from the fit that its density overflows."
+                )
+            out[start : start + size] = read(terms)
+
+        with block_threads(self.n_jobs) as n_threads:
+            list(map_blocks(fill, range(0, len(X), size), n_threads))
+        return out
 
     def _kept(self, X: np.ndarray) -> np.ndarray:
         return X[:, self.columns.kept] if len(self.columns.dropped) else X
@@ -106,10 +136,6 @@ class Density:
         variances = self.dropped_variances[self.columns.dropped]
         squares = self.columns.residuals(X) ** 2 @ (1 / variances)
         return (squares + np.log(2 * np.pi * variances).sum()) / -2
-
-
-def _log_density(gaussians: Gaussians, X: np.ndarray) -> np.ndarray:
-    return np.concatenate([normalise(terms) for _, terms in log_terms(gaussians, X)])
 
 
 def draw(

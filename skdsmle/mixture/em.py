@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from skdsmle.mixture.algebra import CovarianceType
-from skdsmle.mixture.expectation import Expectation, Moments
+from skdsmle.mixture.expectation import Expectation, LaplaceExpectation, Moments, TiedExpectation
 from skdsmle.mixture.gaussians import Gaussians, Mixture, n_monomials
 from skdsmle.mixture.given import Given
+from skdsmle.smoothing.nodes import Nodes
 from skdsmle.solvers.fixed_point import Map, Update
 
 _LEAST_SHARE = 1e-14  # under this a component is empty, and keeps its place
@@ -29,8 +30,17 @@ class Model:
 
     @property
     def component_size(self) -> int:
-        """The number of moments that one component has."""
-        return n_monomials(self.covariance_type.algebra, self.n_columns)
+        """The number of moments that each component has of its own."""
+        kind = self.covariance_type
+        return 1 + self.n_columns if kind.tied else n_monomials(kind.algebra, self.n_columns)
+
+    def expectation(
+        self, nodes: Nodes, tol: float, n_threads: int, *, laplace: bool = False
+    ) -> Expectation:
+        """The E step that suits this model."""
+        kind = self.covariance_type
+        step = LaplaceExpectation if laplace else TiedExpectation if kind.tied else Expectation
+        return step(nodes, kind.algebra, tol, n_threads)
 
     def cost(self, n_nodes: int) -> float:
         """The work of one iteration, in evaluations of a small component at a node."""

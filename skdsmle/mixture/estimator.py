@@ -379,7 +379,7 @@ class DSMixture(DensityMixin, SmoothedEstimator):
         else:
             factors = kind.from_public(self.precisions_cholesky_, *self.means_.shape)
             gaussians = Gaussians(mixture, kind.algebra.transpose(factors), kind.algebra)
-        return Density(gaussians, columns, self._dropped_variances)
+        return Density(gaussians, columns, self._dropped_variances, kind.tied, self.n_jobs)
 
     def _check_rows(self, X: ArrayLike) -> np.ndarray:
         return validate_data(self, X, dtype=[np.float64, np.float32], reset=False)

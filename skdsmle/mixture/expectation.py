@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skdsmle.mixture.algebra import Full
-from skdsmle.mixture.gaussians import Gaussians, monomials, monomials_pay, n_monomials, normalise
+from skdsmle.mixture.gaussians import Gaussians, monomials, n_monomials, normalise
 from skdsmle.smoothing.laplace import local_laplace
 from skdsmle.smoothing.nodes import Nodes
 from skdsmle.solvers.threads import map_blocks
@@ -50,18 +50,25 @@ class Expectation:
             )
             return objectives, Moments(means, *sums)
 
-        coefficients: np.ndarray = gaussians.coefficients.astype(dtype)
+        objectives, raw = self._monomial_sums(gaussians.coefficients, means.shape[:-1], dtype)
+        return objectives, self._centre(raw, means)
+
+    def _monomial_sums(self, exact: np.ndarray, stack: tuple[int, ...], dtype: type) -> Sums:
+        """The objectives, and each component's weighted sums of the monomials."""
+        coefficients: np.ndarray = exact.astype(dtype)
 
         def sums_of(features: np.ndarray, weights: np.ndarray) -> Sums:
-            terms = (coefficients @ features).reshape(*means.shape[:-1], -1)
+            terms = (coefficients @ features).reshape(*stack, -1)
             log_density = normalise(terms, weights.astype(dtype), least=-40.0)
             return [log_density @ weights, features @ terms.reshape(len(coefficients), -1).T]
 
         objectives, raw = self._over_monomials(sums_of, dtype, len(coefficients))
         # Rounding the coefficients shifts all nodes alike, so it does not average out: undo it.
-        shifts = np.vecdot(gaussians.coefficients - coefficients, raw.T)
-        objectives += shifts.reshape(means.shape[:-1]).sum(axis=-1)
-        return objectives, self._centre(raw.T.reshape(*means.shape[:-1], -1), means)
+        shifts = np.vecdot(exact - coefficients, raw.T)
+        return [objectives + shifts.reshape(stack).sum(axis=-1), raw.T.reshape(*stack, -1)]
+
+    def _features(self, points: np.ndarray, dtype: type) -> np.ndarray:
+        return monomials(points, self.algebra, dtype)
 
     def given(self, responsibilities: np.ndarray) -> Moments:
         """The moments under given responsibilities, for nodes that have no offsets."""
@@ -69,10 +76,11 @@ class Expectation:
         shares = weighted.sum(axis=-1)
         means = weighted @ points.T / np.maximum(shares, 1e-300)[..., None]
         # No covariance is below the kernel's, which bounds the cancellation.
-        if np.abs(points).max() < 1e6 and monomials_pay(self.algebra, len(points), shares.size):
+        if np.abs(points).max() < 1e6 and self._monomials_pay(shares.size):
+            width = n_monomials(self.algebra, len(points))
             (raw,) = self._add_up(
                 lambda span: [weighted[..., span] @ monomials(points[:, span], self.algebra).T],
-                self.nodes.spans(max(_BLOCK // self._n_monomials, 256)),
+                self.nodes.spans(max(_BLOCK // width, 256)),
             )
             return self._centre(raw, means)
 
@@ -83,8 +91,12 @@ class Expectation:
         spans = self.nodes.spans(max(_BLOCK // means.size, 256))
         return Moments(means, shares, np.zeros_like(means), *self._add_up(second, spans))
 
+    def _monomials_pay(self, n_components: int) -> bool:
+        """Whether the monomials cost less than each component's own deviations."""
+        return self._n_monomials <= min(4 * n_components + 8, 32) * self._n_columns
+
     def _precision(self, cancellation: float, n_components: int) -> type | None:
-        if not monomials_pay(self.algebra, self._n_columns, n_components):
+        if not self._monomials_pay(n_components):
             return None
         # Errors in single precision are independent between nodes.
         allowed = min(10 * self.tol * np.sqrt(len(self.nodes)), 1e-2)
@@ -100,12 +112,12 @@ class Expectation:
 
             def fresh(span: slice) -> Sums:
                 points, weights = self.nodes.block(span)
-                return sums_of(monomials(points, self.algebra, dtype), weights)
+                return sums_of(self._features(points, dtype), weights)
 
             return self._add_up(fresh, self.nodes.spans(size))
         if dtype not in self._cached:
             points, weights = self.nodes.arrays()
-            self._cached[dtype] = monomials(points, self.algebra, dtype), weights
+            self._cached[dtype] = self._features(points, dtype), weights
         features, weights = self._cached[dtype]
         spans = [slice(start, start + size) for start in range(0, len(weights), size)]
         return self._add_up(lambda span: sums_of(features[:, span], weights[span]), spans)
@@ -134,6 +146,34 @@ class Expectation:
         return [log_density @ weights, terms.sum(axis=-1), weighted.sum(axis=-1), second]
 
 
+class TiedExpectation(Expectation):
+    """With one covariance the products cancel from the responsibilities, so they are summed once.
+
+    Each component gets its share of that sum. Only the pooled second moments are right.
+    """
+
+    def __init__(self, nodes: Nodes, algebra: Full, tol: float, n_threads: int = 1) -> None:
+        super().__init__(nodes, algebra, tol, n_threads)
+        self._n_monomials = 1 + self._n_columns
+
+        def second(span: slice) -> Sums:
+            points, weights = nodes.block(span)
+            return [algebra.scatter(points * weights, points)]
+
+        (total,) = self._add_up(second, nodes.spans(_BLOCK // self._n_columns))
+        self._products = algebra.to_products(total) / algebra.to_products(np.ones_like(total))
+
+    def _features(self, points: np.ndarray, dtype: type) -> np.ndarray:
+        return np.vstack([np.ones_like(points[:1]), points], dtype=dtype)
+
+    def _monomial_sums(self, exact: np.ndarray, stack: tuple[int, ...], dtype: type) -> Sums:
+        linear, quadratic = np.hsplit(exact, [self._n_monomials])
+        objectives, raw = super()._monomial_sums(linear, stack, dtype)
+        objectives += (quadratic @ self._products).reshape(stack)[..., 0]
+        shares = raw[..., :1] / raw[..., :1].sum(axis=-2, keepdims=True)
+        return [objectives, np.concatenate([raw, shares * self._products], axis=-1)]
+
+
 class LaplaceExpectation(Expectation):
     """The local Laplace objective, with its gradient written as moments.
 
@@ -141,8 +181,8 @@ class LaplaceExpectation(Expectation):
     model's constraints, which is what the quasi-Newton ascent needs.
     """
 
-    def _precision(self, cancellation: float, n_components: int) -> None:
-        return None
+    def _monomials_pay(self, n_components: int) -> bool:
+        return False
 
     def _centred_sums(self, gaussians: Gaussians, points: np.ndarray, weights: np.ndarray) -> Sums:
         algebra, precisions = self.algebra, gaussians.precisions

@@ -84,11 +84,6 @@ def n_monomials(algebra: Full, n_columns: int) -> int:
     return 1 + n_columns + algebra.n_products(n_columns)
 
 
-def monomials_pay(algebra: Full, n_columns: int, n_components: int) -> bool:
-    """Whether the monomials cost less than each component's own deviations."""
-    return n_monomials(algebra, n_columns) <= min(4 * n_components + 8, 32) * n_columns
-
-
 def monomials(points: np.ndarray, algebra: Full, dtype: DTypeLike = np.float64) -> np.ndarray:
     """Stack 1, the coordinates and their products: every log term is linear in these."""
     n_columns, n_points = points.shape

@@ -6,9 +6,10 @@ import numpy as np
 from scipy.special import entr
 
 from skdsmle.mixture.algebra import Full
-from skdsmle.mixture.density import log_terms
+from skdsmle.mixture.density import row_terms
 from skdsmle.mixture.gaussians import Gaussians, Mixture, normalise
 from skdsmle.smoothing.nodes import Nodes
+from skdsmle.smoothing.rows import slices
 
 _N_MERGES = 4
 
@@ -29,9 +30,8 @@ class Neighbourhood:
     ) -> None:
         gaussians = Gaussians.factor(mixture, algebra)
         self._points = nodes.centres
-        self._responsibilities = np.hstack(
-            [terms for _, terms in log_terms(gaussians, self._points.T)]
-        )
+        terms_of, blocks = row_terms(gaussians), slices(len(nodes), mixture.means.size // 4 + 1)
+        self._responsibilities = np.hstack([terms_of(self._points.T[block]) for block in blocks])
         normalise(self._responsibilities, least=-200.0)
         self._pairs, self._losses = _merges(mixture, algebra, self._responsibilities, nodes.weights)
         # The merged components follow the present ones.

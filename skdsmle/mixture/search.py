@@ -91,6 +91,7 @@ def find_candidates(
 def first_size(model: Model, n_rows: float) -> int:
     """The number of nodes on which the starts are raced."""
     enough = max(4 * model.n_components * model.component_size, 100 * model.n_components, 2000)
+    enough = max(enough, 10 * model.n_components * model.n_columns)
     return int(min(enough, 50_000, max(2 * n_rows, 400)))
 
 
@@ -107,8 +108,7 @@ class _Search:
 
     @cached_property
     def _expectation(self) -> Expectation:
-        algebra = self.model.covariance_type.algebra
-        return Expectation(self.nodes, algebra, self._tol, self.n_threads)
+        return self.model.expectation(self.nodes, self._tol, self.n_threads)
 
     @property
     def _tol(self) -> float:
@@ -124,7 +124,12 @@ class _Search:
     def _at_once(self) -> int:
         model = self.model
         return max(
-            _STACK // model.n_components // max(len(self.nodes), 16 * model.component_size), 1
+            _STACK
+            // model.n_components
+            // max(
+                len(self.nodes), 8 * model.covariance_type.algebra.identity(model.n_columns).size
+            ),
+            1,
         )
 
     @property
