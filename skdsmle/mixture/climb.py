@@ -22,6 +22,7 @@ def climb(
     n_rows: float,
     searched_nodes: float,
     laplace: bool,
+    kernel_size: float,
 ) -> Ascent:
     """Return the ascent with the winner first. `starts` were found on `searched_nodes` nodes."""
     tol = settings.tol
@@ -29,6 +30,8 @@ def climb(
         # Where passes are dear, stop at a small fraction of what noise adds to the objective.
         dear = np.clip(1e-9 * model.n_components * model.component_size, 1e-7, 1e-6)
         tol = 1e-9 if model.cost(len(nodes)) < 300_000 else float(dear)
+        # A wide kernel flattens the objective, so the same error in the parameters costs less.
+        tol /= (1 + min(kernel_size, 10)) ** 2
     stages: list[tuple[Nodes, float, float]] = []
     size = GROWTH * searched_nodes
     while 3 * size < len(nodes):

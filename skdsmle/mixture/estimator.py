@@ -62,7 +62,7 @@ class DSMixture(DensityMixin, SmoothedEstimator):
         Nodes for each row, where they are Monte Carlo draws.
     tol : float or "auto", default="auto"
         The fit stops when it expects to gain less than this much objective per row. "auto" is
-        1e-9 where iterations are cheap, and else 1e-7 to 1e-6.
+        1e-9 where iterations are cheap, and else 1e-7 to 1e-6; less under a wide kernel.
     max_iter : int, default=1000
         The most iterations on all nodes.
     n_init : int or "auto", default="auto"

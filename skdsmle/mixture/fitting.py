@@ -166,6 +166,7 @@ class Fitter:
             n_rows=self._n_rows,
             searched_nodes=candidates.n_nodes,
             laplace=model.smoothed and integration == "laplace",
+            kernel_size=frame.relative_size,
         )
         if kernel is None and model.collapsed(ascent.points)[0]:
             raise CollapseError(
