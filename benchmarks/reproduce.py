@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 from report import main
 
-from skdsmle import DSMixture, replicate
-from skdsmle.datasets import make_normal_mixture
+from skdsmle import DSMinDisparity, DSMixture, replicate
+from skdsmle.datasets import make_contaminated_normal, make_normal_mixture
 
 H_VALUES = [0, 0.001, 0.01, 0.05, 0.1, 0.3, 0.5]
 N_REPLICATIONS = 1000
@@ -40,6 +40,17 @@ THESIS = {
             [0.1325, 0.1325, 0.1325, 0.1327, 0.1330, 0.1354, 0.1393],
         ),
     },
+}
+# Arun Kumar (2014): by contamination, the MSE of the mean for each disparity, over 100 samples.
+DISPARITIES = ["hellinger", "symmetric_chi_square", "negative_exponential"]
+SLIDES = {
+    0.0: [0.0093, 0.0147, 0.0180],
+    0.05: [0.0130, 0.0167, 0.0165],
+    0.1: [0.0145, 0.0148, 0.0143],
+    0.2: [0.0162, 0.0160, 0.0159],
+    0.3: [0.0180, 0.0186, 0.0171],
+    0.4: [0.0416, 0.0347, 0.0302],
+    0.5: [0.0791, 0.0460, 0.0490],
 }
 
 
@@ -85,10 +96,35 @@ def stated_variance():
         yield {"True variance": variance, "sd of the mean": sds[0], "sd of the variance": sds[1]}
 
 
+def slides():
+    settings = {"method": "weighted_likelihood", "fixed": {"scale": 1}}
+    estimators = {name: DSMinDisparity(disparity=name, **settings) for name in DISPARITIES}
+    for share, theirs in SLIDES.items():
+        study = replicate(
+            estimators | {"default": DSMinDisparity()},
+            lambda rng, share=share: make_contaminated_normal(
+                contamination=share, random_state=rng
+            ),
+            n_replications=400,
+            truth={"mean": 0},
+            statistic=lambda fit: fit.location_,
+            n_jobs=-1,
+        ).summary()
+        cells = {"Outliers": f"{share:.0%}"}
+        for row, (label, mse) in enumerate(zip(["HD", "SCS", "NED"], theirs, strict=True)):
+            ours, error = study.mse[row], study.mse_error[row]
+            # With a quarter of our replications, the slides have twice our error.
+            cells[label] = f"{ours:.4f} ± {error:.4f}"
+            cells[f"Slides' {label} (z)"] = f"{mse:.4f} ({(ours - mse) / error / 5**0.5:+.1f})"
+        cells["Our default"] = f"{study.mse[-1]:.4f} ± {study.mse_error[-1]:.4f}"
+        yield cells | {"Bad fits": (study.n_failed + study.n_unconverged).sum()}
+
+
 if __name__ == "__main__":
     tables = {
         "table_6_1": lambda: chapter_6("mean"),
         "table_6_2": lambda: chapter_6("variance"),
         "stated_variance": stated_variance,
+        "slides": slides,
     }
     main("reproduction.md", tables)

@@ -1,9 +1,10 @@
 """scikit-learn estimators built on double smoothing."""
 
 from skdsmle import datasets
+from skdsmle.disparity import DSMinDisparity
 from skdsmle.inference import Summary
 from skdsmle.mixture import DSMixture
-from skdsmle.model_selection import BandwidthSearch, log_score
+from skdsmle.model_selection import BandwidthSearch, goodness_of_fit, log_score, quadratic_distance
 from skdsmle.simulation import bootstrap, replicate
 from skdsmle.smoothing import spectral_dof
 
@@ -11,11 +12,14 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BandwidthSearch",
+    "DSMinDisparity",
     "DSMixture",
     "Summary",
     "bootstrap",
     "datasets",
+    "goodness_of_fit",
     "log_score",
+    "quadratic_distance",
     "replicate",
     "spectral_dof",
 ]

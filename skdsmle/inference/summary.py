@@ -1,20 +1,15 @@
 """Estimates with their standard errors and intervals."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Self
 
 import numpy as np
-from scipy.special import expit, logit, ndtr, ndtri
+from scipy.special import ndtr, ndtri
 
+from skdsmle.inference.links import LINKS
 from skdsmle.inference.table import Table
-
-# For each range of a parameter: a map onto the real line, its derivative and its inverse.
-_LINKS: dict[str, tuple[Callable, Callable, Callable]] = {
-    "positive": (np.log, np.reciprocal, np.exp),
-    "proportion": (logit, lambda share: 1 / (share * (1 - share)), expit),
-}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -61,11 +56,13 @@ class Summary(Table):
         check_alpha(alpha)
         std_error = np.sqrt(np.maximum(np.diag(covariance), 0))
         reach = np.outer([-1, 1], -ndtri(alpha / 2) * std_error)
-        ends = estimate + reach
+        ends = np.empty_like(reach)
         with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
-            for name, (link, slope, inverse) in _LINKS.items():
+            for name, link in LINKS.items():
                 own = np.array([each == name for each in ranges], dtype=bool)
-                ends[:, own] = inverse(link(estimate[own]) + slope(estimate[own]) * reach[:, own])
+                ends[:, own] = link.inverse(
+                    link.forward(estimate[own]) + link.slope(estimate[own]) * reach[:, own]
+                )
             p_value = 2 * ndtr(-np.abs(estimate) / std_error)
         labels = np.array(names, dtype=object)
         return cls(labels, estimate, std_error, ends[0], ends[1], p_value, covariance, alpha, title)

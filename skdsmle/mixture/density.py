@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from skdsmle.mixture.algebra import Full
 from skdsmle.mixture.gaussians import Gaussians, Mixture, normalise
+from skdsmle.smoothing.algebra import Full
 from skdsmle.smoothing.columns import Columns
 from skdsmle.smoothing.nodes import make_nodes
 from skdsmle.smoothing.rows import Rows

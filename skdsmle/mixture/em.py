@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skdsmle.mixture.algebra import CovarianceType
+from skdsmle.mixture.covariance_types import CovarianceType
 from skdsmle.mixture.expectation import Expectation, LaplaceExpectation, Moments, TiedExpectation
 from skdsmle.mixture.gaussians import Gaussians, Mixture, n_monomials
 from skdsmle.mixture.given import Given

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skdsmle.inference import Summary
-from skdsmle.mixture.algebra import COVARIANCE_TYPES, CovarianceType
+from skdsmle.mixture.covariance_types import COVARIANCE_TYPES, CovarianceType
 from skdsmle.mixture.density import Density, draw
 from skdsmle.mixture.fitting import CollapseError, Fit, Fitter
 from skdsmle.mixture.gaussians import Gaussians, Mixture
@@ -21,14 +21,13 @@ from skdsmle.mixture.layout import Layout
 from skdsmle.mixture.settings import Settings, check_parameters
 from skdsmle.mixture.standard_errors import summarise
 from skdsmle.smoothing.columns import Columns, check_spread, find_columns
-from skdsmle.smoothing.kernel import Scale, is_auto
+from skdsmle.smoothing.kernel import MAX_FULL_COLUMNS, Scale, is_auto
 from skdsmle.smoothing.protocol import SmoothedEstimator
 from skdsmle.smoothing.rows import Rows, check_weights
 from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
 from skdsmle.solvers.parameters import RandomState, as_seed, check_number, column_names
 from skdsmle.solvers.threads import block_threads
 
-MAX_FULL_COLUMNS = 1000
 _PATIENCE = 3  # numbers of components past the best, after which the search by BIC stops
 
 
@@ -342,11 +341,7 @@ class DSMixture(DensityMixin, SmoothedEstimator):
         self.precisions_ = kind.to_public(gaussians.precisions)
         self.precisions_cholesky_ = kind.to_public(kind.algebra.transpose(gaussians.whiteners))
 
-        self.h_ = fit.kernel.h if fit.kernel else 0.0
-        smoothing = fit.kernel.covariance if fit.kernel else 0 * scale.local
-        smoothing = scale.columns.restore_covariance(smoothing, diagonal=kind.algebra.diagonal)
-        as_matrix = smoothing.ndim == 1 and len(smoothing) <= MAX_FULL_COLUMNS
-        self.kernel_covariance_ = np.diag(smoothing) if as_matrix else smoothing
+        self.h_, self.kernel_covariance_ = scale.describe(fit.kernel)
         self.rounding_variance_ = scale.rounding * (self.h_ > 0 and is_auto(self.kernel_scale))
 
         self.objective_ = self.lower_bound_ = float(fit.trace[-1])

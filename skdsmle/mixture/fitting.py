@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skdsmle.mixture.algebra import Full
 from skdsmle.mixture.bandwidth import (
     BLURRED,
     Widths,
@@ -24,6 +23,7 @@ from skdsmle.mixture.em import Model
 from skdsmle.mixture.gaussians import Mixture
 from skdsmle.mixture.search import Candidates, find_candidates
 from skdsmle.mixture.settings import Settings
+from skdsmle.smoothing.algebra import Full
 from skdsmle.smoothing.kernel import Kernel, Scale
 from skdsmle.smoothing.nodes import Nodes, make_nodes
 

@@ -1,13 +1,15 @@
 """Naming and relabelling the components of a fitted mixture, ours or scikit-learn's."""
 
+import re
 from collections.abc import Mapping
+from dataclasses import astuple
 from typing import TypeAlias
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn.mixture import GaussianMixture
 
-from skdsmle.mixture.algebra import COVARIANCE_TYPES
+from skdsmle.mixture.covariance_types import COVARIANCE_TYPES
 from skdsmle.mixture.estimator import DSMixture
 from skdsmle.mixture.gaussians import Mixture
 from skdsmle.mixture.layout import Layout
@@ -23,44 +25,51 @@ def named_parameters(fitted: AnyMixture) -> dict[str, float]:
     return dict(zip(layout.names(column_names(fitted)), values, strict=True))
 
 
-def align(fitted: AnyMixture, reference: Mapping[str, float]) -> None:
-    """Relabel components in place, to match the weights, means and variances in `reference`.
+def align(fitted: AnyMixture, reference: Mapping[str, float]) -> list[int]:
+    """Reorder components in place, to match the weights, means and variances in `reference`.
 
-    Components about which it says nothing are sorted by their means. Those with a fixed
-    parameter keep their labels.
+    Return the label in `reference` of each, which skips some if it has more components. Those
+    about which it says nothing are sorted by their means. Only components with the same fixed
+    values may trade places.
     """
-    kind, mixture, columns = (
-        COVARIANCE_TYPES[fitted.covariance_type],
-        _parameters(fitted),
-        column_names(fitted),
-    )
-    free = np.flatnonzero(~_layout(fitted).is_fixed.any(axis=0))
-    if len(free) < 2:
-        return
-    movable = free[np.argsort(mixture.means[free, 0], kind="stable")]
+    kind, mixture = COVARIANCE_TYPES[fitted.covariance_type], _parameters(fitted)
+    n_components, columns = len(mixture.weights), column_names(fitted)
+    is_fixed = _layout(fitted).is_fixed
+    named = [int(match[1]) for name in reference if (match := re.match(r"mean\[(\d+), ", name))]
+    n_labels = n_components if is_fixed.any() else max(n_components, max(named, default=0) + 1)
     variances = kind.algebra.variances(mixture.covariances)
     pooled = mixture.weights @ variances
     # A slight pull towards the sorted order settles what the reference leaves open.
-    places = np.arange(len(free))
-    costs = 1e-9 * (places - places[:, None]) ** 2
-    for cost, label in zip(costs, free, strict=True):
-        means = np.array([reference.get(f"mean[{label}, {name}]", np.nan) for name in columns])
+    ranks = np.argsort(np.argsort(mixture.means[:, 0], kind="stable"))
+    costs = 1e-9 * (ranks - np.arange(n_labels)[:, None]) ** 2
+    for label, cost in enumerate(costs):
+        means = [reference.get(f"mean[{label}, {name}]", np.nan) for name in columns]
         shared = reference.get(f"variance[{label}]", np.nan)
-        spreads = np.array(
-            [reference.get(f"variance[{label}, {name}]", shared) for name in columns]
-        )
-        weight = np.array([reference.get(f"weight[{label}]", np.nan)])
+        spreads = [reference.get(f"variance[{label}, {name}]", shared) for name in columns]
         gaps = [
-            (mixture.means[movable] - means) / np.sqrt(pooled),
-            np.log(variances[movable] / spreads) / 2,
-            np.sqrt(mixture.weights[movable, None]) - np.sqrt(weight),
+            (mixture.means - means) / np.sqrt(pooled),
+            np.log(variances / spreads) / 2,
+            np.sqrt(mixture.weights[:, None]) - np.sqrt(reference.get(f"weight[{label}]", np.nan)),
         ]
         cost += np.nansum(np.hstack(gaps) ** 2, axis=1)
-    order = np.arange(len(mixture.weights))
-    order[free] = movable[linear_sum_assignment(costs)[1]]
+    for held, values in zip(is_fixed, astuple(mixture), strict=True):
+        if held.any():
+            flat = np.c_[held, values.reshape(n_components, -1) * held[:, None]]
+            costs[(flat[:, None] != flat).any(axis=2)] = np.inf
+    labels, order = linear_sum_assignment(costs)
     matrices = [] if kind.tied else ["covariances_", "precisions_", "precisions_cholesky_"]
     for name in ["weights_", "means_", *matrices]:
         setattr(fitted, name, getattr(fitted, name)[order])
+    return labels.tolist()
+
+
+def relabelled(fitted: AnyMixture, names: list[str], labels: list[int]) -> list[str]:
+    """Put the labels that `align` returned into the names of a mixture's parameters."""
+    words = "weight|mean" if fitted.covariance_type == "tied" else "weight|mean|variance|covariance"
+    pattern = re.compile(rf"^({words})\[(\d+)")
+    return [
+        pattern.sub(lambda match: f"{match[1]}[{labels[int(match[2])]}", name) for name in names
+    ]
 
 
 def _parameters(fitted: AnyMixture) -> Mixture:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from skdsmle.mixture.algebra import CovarianceType
+from skdsmle.mixture.covariance_types import CovarianceType
 from skdsmle.mixture.gaussians import Mixture
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from skdsmle.mixture.algebra import COVARIANCE_TYPES, CovarianceType
+from skdsmle.mixture.covariance_types import COVARIANCE_TYPES, CovarianceType
 from skdsmle.mixture.given import Given
 from skdsmle.mixture.starts import INIT_PARAMS
 from skdsmle.smoothing.nodes import INTEGRATIONS

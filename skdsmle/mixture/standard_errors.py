@@ -75,12 +75,12 @@ def _covariance(mixture: Mixture, layout: Layout, kernel: np.ndarray, n_rows: fl
     ):
         for span in rule.spans(max(2**20 // max(size, 1), 1)):
             draws, share = normals[:, span], weight / normals.shape[1]
-            scores = _scores(smoothed, layout, mean + algebra.apply(wide, draws))
-            bread += share * (scores @ scores.T)
+            slopes = scores(smoothed, layout, mean + algebra.apply(wide, draws))
+            bread += share * (slopes @ slopes.T)
             offsets, weights = rule.block(span)
             rows = np.tile(mean + algebra.apply(own, draws), len(weights) // draws.shape[1])
-            scores = _scores(smoothed, layout, rows + algebra.apply(root, offsets)) * weights
-            averages = scores.reshape(size, len(weights) // draws.shape[1], draws.shape[1]).sum(
+            slopes = scores(smoothed, layout, rows + algebra.apply(root, offsets)) * weights
+            averages = slopes.reshape(size, len(weights) // draws.shape[1], draws.shape[1]).sum(
                 axis=1
             )
             meat += share * (averages @ averages.T)
@@ -113,7 +113,7 @@ def _kernel_rule(normals: np.ndarray, smoothed: Gaussians, kernel: np.ndarray) -
     return sigma_point_nodes(centres, ones, rng)
 
 
-def _scores(gaussians: Gaussians, layout: Layout, points: np.ndarray) -> np.ndarray:
+def scores(gaussians: Gaussians, layout: Layout, points: np.ndarray) -> np.ndarray:
     """The gradient of the log density in the free parameters, with a column for each point."""
     algebra, kind = gaussians.algebra, layout.covariance_type
     deviations = gaussians.deviations(points)

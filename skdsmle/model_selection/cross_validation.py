@@ -60,6 +60,8 @@ def _fold(
 ) -> list[_Trial]:
     began = perf_counter()
     (X, y, weights), held_out = take_rows(train, *data), take_rows(test, *data)
+    if weights is not None and not (weights.any() and held_out[2].any()):
+        raise ValueError("sample_weight is zero on a whole side of one split. Drop those rows.")
     step = last_step(estimator)
     prepared = step._prepare(fit_front(estimator, X, y, weights), y, weights)
     trials = {}
@@ -67,12 +69,11 @@ def _fold(
         try:
             step.h = float(h_grid[place])
             step._fit_prepared(prepared, with_sdof=scoring.scoring is not None)
-        except ValueError as error:
-            trials[place] = _Trial({}, perf_counter() - began, 0.0, error)
-        else:
             fitted = perf_counter()
             scores = scoring(estimator, *held_out)
             trials[place] = _Trial(scores, fitted - began, perf_counter() - fitted)
+        except ValueError as error:
+            trials[place] = _Trial({}, perf_counter() - began, 0.0, error)
         began = perf_counter()
     return [trials[place] for place in sorted(trials)]
 
@@ -86,8 +87,8 @@ def _report_failures(folds: list[list[_Trial]], h_grid: np.ndarray) -> None:
         ]
     if errors:
         warnings.warn(
-            f"{len(errors)} fits failed, so h = {h_grid[failed].tolist()} have NaN scores. "
-            f"The first error: {errors[0]}",
+            f"{len(errors)} fits or their scores failed, so h = {h_grid[failed].tolist()} have "
+            f"NaN scores. The first error: {errors[0]}",
             FitFailedWarning,
             stacklevel=4,
         )

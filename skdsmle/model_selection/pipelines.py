@@ -1,5 +1,6 @@
 """Working on the last step of a pipeline. A bare estimator is its own last step."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,7 +24,17 @@ def parameter_name(estimator: Any, name: str) -> str:
 def fit_front(estimator: Any, X: Any, y: Any, sample_weight: np.ndarray | None) -> Any:
     """Fit the steps before the last, in place, with weights where they take them."""
     for step in _front(estimator):
-        weighted = sample_weight is not None and has_fit_parameter(step, "sample_weight")
+        weighted = sample_weight is not None and _takes_weights(step)
+        if (
+            sample_weight is not None
+            and not weighted
+            and any(map(_takes_weights, step.get_params().values()))
+        ):
+            warnings.warn(
+                f"sample_weight cannot reach the steps inside {type(step).__name__}, which are "
+                "fitted unweighted. Make them steps of the pipeline itself.",
+                stacklevel=3,
+            )
         X = step.fit_transform(X, y, **weight_argument(sample_weight if weighted else None))
     return X
 
@@ -32,16 +43,6 @@ def transform_front(estimator: Any, X: Any) -> Any:
     for step in _front(estimator):
         X = step.transform(X)
     return X
-
-
-def fit_all(estimator: Any, X: Any, y: Any, sample_weight: np.ndarray | None) -> Any:
-    """Fit in place. `Pipeline.fit` would need to be told which steps take the weights."""
-    if sample_weight is None:
-        return estimator.fit(X, y)
-    last_step(estimator).fit(
-        fit_front(estimator, X, y, sample_weight), y, sample_weight=sample_weight
-    )
-    return estimator
 
 
 def weight_argument(sample_weight: Any) -> dict[str, Any]:
@@ -53,9 +54,28 @@ def take_rows(rows: np.ndarray, *arrays: Any) -> list[Any]:
     return [None if array is None else _safe_indexing(array, rows) for array in arrays]
 
 
-def _front(estimator: Any) -> Iterator[Any]:
+def unwrap(estimator: Any, X: Any = None) -> tuple[Any, Any]:
+    """The fitted estimator inside any pipelines and searches, and any rows as it sees them."""
     if isinstance(estimator, Pipeline):
-        for _, step in estimator.steps[:-1]:
-            if step is not None and step != "passthrough":
-                yield step
-        yield from _front(estimator[-1])
+        return unwrap(last_step(estimator), None if X is None else transform_front(estimator, X))
+    return (
+        unwrap(estimator.best_estimator_, X)
+        if hasattr(estimator, "best_estimator_")
+        else (estimator, X)
+    )
+
+
+def _takes_weights(step: Any) -> bool:
+    return hasattr(step, "fit") and has_fit_parameter(step, "sample_weight")
+
+
+def _front(estimator: Any) -> list[Any]:
+    return list(_steps(estimator))[:-1]
+
+
+def _steps(estimator: Any) -> Iterator[Any]:
+    if isinstance(estimator, Pipeline):
+        for _, step in estimator.steps:
+            yield from _steps(step)
+    elif estimator is not None and estimator != "passthrough":
+        yield estimator

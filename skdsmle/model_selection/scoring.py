@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass
-from inspect import Parameter, signature
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ def log_score(
     """
     log_densities = estimator.score_samples(X)
     weights = check_weights(sample_weight, len(log_densities))
-    return float(np.average(log_densities, weights=weights))
+    return float(np.average(log_densities[weights > 0], weights=weights[weights > 0]))
 
 
 @dataclass(frozen=True)
@@ -38,22 +37,13 @@ class Scoring:
             step, rows = last_step(estimator), transform_front(estimator, X)
             return {"score": step.score(rows, y, **weight_argument(sample_weight))}
         scores: dict[str, float] = {}
-        for name, scorer in self._scorers(estimator).items():
-            weights = weight_argument(sample_weight if _takes_weights(scorer) else None)
-            score = scorer(estimator, X, *([] if y is None else [y]), **weights)
+        arguments = [estimator, X] if y is None else [estimator, X, y]
+        for name, scorer in self.scorers(estimator).items():
+            score = _weighted(scorer, arguments, sample_weight)
             scores |= score if isinstance(score, dict) else {name: score}
         return scores
 
-    def check(self, estimator: Any, *, weighted: bool) -> None:
-        """Refuse an unknown scorer, and warn of one that would ignore the weights."""
-        scorers = self._scorers(estimator).values() if self.scoring is not None else []
-        if weighted and not all(map(_takes_weights, scorers)):
-            warnings.warn(
-                "scoring takes no sample_weight, so the fits are weighted and the scores are not.",
-                stacklevel=3,
-            )
-
-    def _scorers(self, estimator: Any) -> dict[str, Any]:
+    def scorers(self, estimator: Any) -> dict[str, Any]:
         named = self.scoring
         if not isinstance(named, dict):
             several = isinstance(named, list | tuple | set)
@@ -61,8 +51,12 @@ class Scoring:
         return {name: check_scoring(estimator, scoring) for name, scoring in named.items()}
 
 
-def _takes_weights(scorer: Any) -> bool:
-    return any(
-        parameter.name == "sample_weight" or parameter.kind is Parameter.VAR_KEYWORD
-        for parameter in signature(scorer).parameters.values()
-    )
+def _weighted(scorer: Any, arguments: list[Any], sample_weight: Any) -> Any:
+    try:
+        return scorer(*arguments, **weight_argument(sample_weight))
+    except TypeError as error:
+        # A scorer's signature does not show whether the metric inside it takes weights.
+        if sample_weight is None or "sample_weight" not in str(error):
+            raise
+    warnings.warn("scoring takes no sample_weight, so only the fits are weighted.", stacklevel=2)
+    return scorer(*arguments)

@@ -42,10 +42,10 @@ class DofCurve:
 
     def grid(self, size: int) -> np.ndarray:
         """Values of h that span the range, with the one that meets `target`."""
-        if self.most < LEAST_DOF:
+        if self.most <= LEAST_DOF:
             raise ValueError(
                 f"criterion='sdof' needs 5 <= sDOF <= n / 5, which no h meets with "
-                f"n_samples={self.scale.rows.total:g}, under 25. Use criterion='cv'."
+                f"n_samples={self.scale.rows.total:g}; it needs over 25. Use criterion='cv'."
             )
         # Aiming a little inside the ends keeps the root finder's error from crossing them.
         margin = min(1.03, (self.most / LEAST_DOF) ** 0.25)

@@ -16,7 +16,7 @@ from sklearn.utils.parallel import Parallel
 from sklearn.utils.validation import check_is_fitted
 
 from skdsmle.model_selection.cross_validation import cross_validate_path
-from skdsmle.model_selection.pipelines import fit_all, fit_front, last_step, parameter_name
+from skdsmle.model_selection.pipelines import fit_front, last_step, parameter_name
 from skdsmle.model_selection.scoring import Scoring
 from skdsmle.model_selection.sdof_range import DofCurve
 from skdsmle.smoothing.kernel import is_auto
@@ -141,7 +141,8 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
         self.__dict__.pop("best_estimator_", None)
         if self.refit:
             began, best = perf_counter(), clone(self.estimator).set_params(**self.best_params_)
-            self.best_estimator_ = fit_all(best, X, y, weights)
+            last_step(best).fit(fit_front(best, X, y, weights), y, sample_weight=weights)
+            self.best_estimator_ = best
             self.refit_time_ = perf_counter() - began
         return self
 
@@ -164,6 +165,10 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
     predict = _delegated("predict")
     predict_proba = _delegated("predict_proba")
     score_samples = _delegated("score_samples")
+    decision_function = _delegated("decision_function")
+    mahalanobis = _delegated("mahalanobis")
+    quantile = _delegated("quantile")
+    to_scipy = _delegated("to_scipy")
     sample = _delegated("sample")
     summary = _delegated("summary")
     aic = _delegated("aic")
@@ -209,9 +214,9 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
         return {"h": h_grid, "sdof": dofs, "mean_test_score": closeness}
 
     def _by_cv(self, step: Any, prepared: Prepared, data: tuple, groups: Any) -> dict[str, Any]:
-        (X, y, weights), scale = data, prepared.scale
+        (X, y, _), scale = data, prepared.scale
         scoring = Scoring(self.scoring)
-        scoring.check(self.estimator, weighted=weights is not None)
+        scoring.scorers(self.estimator)  # which refuses an unknown name before any fit
         # Rows often come sorted, and folds of neighbours would then favour a wide kernel.
         splitter = KFold(shuffle=True, random_state=0) if self.cv is None else check_cv(self.cv)
         splits = list(splitter.split(X, y, groups))
@@ -219,6 +224,8 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
             raise ValueError("cv gave no splits. A generator serves one fit: pass a list.")
         if is_auto(self.h_grid):
             own = step.set_params(h="auto")._fit_prepared(prepared).h_
+            if not own:
+                raise ValueError("This estimator fits a discrete family, which has no h to tune.")
             h_grid = np.geomspace(own / 3, scale.equivalent_h(1.0, step.kernel_scale), _GRID_SIZE)
         else:
             h_grid = self._given_grid()

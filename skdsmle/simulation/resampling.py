@@ -1,6 +1,5 @@
 """The nonparametric bootstrap."""
 
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,10 +11,12 @@ from sklearn.utils import indexable
 from skdsmle.inference import Summary
 from skdsmle.inference.summary import check_alpha
 from skdsmle.mixture.labels import AnyMixture, named_parameters
+from skdsmle.model_selection import BandwidthSearch
 from skdsmle.model_selection.pipelines import take_rows
 from skdsmle.simulation.running import run_all
 from skdsmle.simulation.statistics import Statistic, estimates_of, innermost
 from skdsmle.simulation.trials import Outcome, Record, Trial
+from skdsmle.smoothing.protocol import SmoothedEstimator
 from skdsmle.smoothing.rows import check_weights
 from skdsmle.solvers.parameters import RandomState, as_seed, check_number
 
@@ -108,16 +109,16 @@ def bootstrap(
     check_number(n_resamples, "n_resamples", least=2)
     X, y = indexable(X, y)
     seed, n_rows = as_seed(random_state), np.shape(X)[0]
-    weights = None if sample_weight is None else check_weights(sample_weight, n_rows)
-    if weights is not None and (weights != weights.round()).any():
+    weights = check_weights(sample_weight, n_rows)
+    if (weights != weights.round()).any():
         raise ValueError("To be resampled, sample_weight must hold whole-number frequencies.")
 
     trial = Trial(estimator, statistic, alpha=None)
-    fitted = trial.fit(seed % 2**31, *deepcopy((X, y, weights)))
+    fitted = trial.fit(seed % 2**31, *_counted(estimator, X, y, weights))
     whole = Record.from_outcomes([Outcome(estimates_of(fitted, statistic, alpha=None))])
     if isinstance(innermost(fitted), AnyMixture):
         trial = replace(trial, reference=named_parameters(innermost(fitted)))
-    task = partial(_resample, trial, X, y, weights, n_rows)
+    task = partial(_resample, trial, X, y, weights)
     record = Record.from_outcomes(run_all(task, seed, n_resamples, n_jobs, verbose))
     record.warn_of_failures(type(estimator).__name__)
     columns = dict(zip(record.names, record.estimates.T, strict=True))
@@ -130,15 +131,14 @@ def bootstrap(
 
 
 def _resample(
-    trial: Trial,
-    X: Any,
-    y: Any,
-    weights: np.ndarray | None,
-    n_rows: int,
-    rng: np.random.Generator,
-    seed: int,
+    trial: Trial, X: Any, y: Any, weights: np.ndarray, rng: np.random.Generator, seed: int
 ) -> Outcome:
-    if weights is None:
-        return trial.attempt(seed, *take_rows(rng.integers(n_rows, size=n_rows), X, y))[0]
     counts = rng.multinomial(int(weights.sum()), weights / weights.sum())
-    return trial.attempt(seed, *take_rows(np.flatnonzero(counts), X, y, counts))[0]
+    return trial.attempt(seed, *_counted(trial.estimator, X, y, counts))[0]
+
+
+def _counted(estimator: Any, X: Any, y: Any, counts: np.ndarray) -> list[Any]:
+    """Give our estimators counts, which keep a row's copies in one fold, and others the copies."""
+    if isinstance(estimator, SmoothedEstimator | BandwidthSearch):
+        return take_rows(np.flatnonzero(counts), X, y, counts)
+    return take_rows(np.repeat(np.arange(len(counts)), counts.astype(np.intp)), X, y)

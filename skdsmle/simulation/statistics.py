@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 
 from skdsmle.inference import Summary
 from skdsmle.mixture.labels import AnyMixture, named_parameters
+from skdsmle.model_selection.pipelines import unwrap
 from skdsmle.smoothing.protocol import SmoothedEstimator
 from skdsmle.solvers.parameters import column_names
 
@@ -16,7 +16,7 @@ Statistic = Callable[[Any], Any]
 
 
 class NoStatisticError(ValueError):
-    """The estimator has no parameters that are known by name. No other sample would mend that."""
+    """There is no way to read numbers from a fit. No other sample would mend that."""
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,7 @@ class Estimates:
 
 def innermost(fitted: Any) -> Any:
     """The estimator inside any pipelines and searches."""
-    if isinstance(fitted, Pipeline):
-        return innermost(fitted[-1])
-    return innermost(fitted.best_estimator_) if hasattr(fitted, "best_estimator_") else fitted
+    return unwrap(fitted)[0]
 
 
 def estimates_of(fitted: Any, statistic: Statistic | None, alpha: float | None) -> Estimates:
@@ -40,6 +38,8 @@ def estimates_of(fitted: Any, statistic: Statistic | None, alpha: float | None) 
     value = _default(innermost(fitted), alpha) if statistic is None else statistic(fitted)
     if isinstance(value, Summary):
         return Estimates(value.names.tolist(), value.estimate, np.array([value.lower, value.upper]))
+    if value is None:
+        raise NoStatisticError("statistic returned None; it must return numbers.")
     if not hasattr(value, "items"):
         return Estimates(None, np.array(value, dtype=np.float64).ravel())
     names, values = [], []
@@ -51,8 +51,8 @@ def estimates_of(fitted: Any, statistic: Statistic | None, alpha: float | None) 
 
 
 def _default(fitted: Any, alpha: float | None) -> Summary | Mapping[str, float]:
-    if isinstance(fitted, SmoothedEstimator) and alpha is not None:
-        return fitted.summary(alpha)
+    if isinstance(fitted, SmoothedEstimator) and (alpha or not isinstance(fitted, AnyMixture)):
+        return fitted.summary(alpha or 0.05)
     if isinstance(fitted, AnyMixture):
         return named_parameters(fitted)
     columns = column_names(fitted) if hasattr(fitted, "coef_") else []

@@ -5,15 +5,15 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 
-from skdsmle.mixture.labels import AnyMixture, align
-from skdsmle.model_selection.pipelines import fit_all
+from skdsmle.mixture.labels import AnyMixture, align, relabelled
+from skdsmle.model_selection.pipelines import weight_argument
 from skdsmle.simulation.statistics import (
     Estimates,
     NoStatisticError,
@@ -64,13 +64,11 @@ class Trial:
 
     def fit(self, seed: int, X: Any, y: Any, sample_weight: np.ndarray | None = None) -> Any:
         estimator = clone(self.estimator)
-        # Left unseeded, a fit would depend on the worker that happened to run it.
-        unseeded = [
-            name
-            for name, value in estimator.get_params().items()
-            if name.rpartition("__")[2] == "random_state" and value is None
-        ]
-        return fit_all(estimator.set_params(**dict.fromkeys(unseeded, seed)), X, y, sample_weight)
+        # Left unseeded, a fit or a splitter would depend on the worker that happened to run it.
+        for part in [estimator, *estimator.get_params().values()]:
+            if getattr(part, "random_state", 0) is None and not isinstance(part, type):
+                part.random_state = seed
+        return estimator.fit(X, y, **weight_argument(sample_weight))
 
     def attempt(self, seed: int, *data: Any) -> tuple[Outcome, Any]:
         """Fit and read the statistic. Return the outcome, and the fit if there was one."""
@@ -79,15 +77,19 @@ class Trial:
                 _this_thread.converged = True
                 fitted = self.fit(seed, *data)
                 converged = getattr(innermost(fitted), "converged_", _this_thread.converged)
-            if isinstance(innermost(fitted), AnyMixture):
-                align(innermost(fitted), self.reference)
-            return Outcome(
-                estimates_of(fitted, self.statistic, self.alpha), bool(converged)
-            ), fitted
+            return Outcome(self._read(fitted), bool(converged)), fitted
         except NoStatisticError:
             raise
         except Exception as error:
             return Outcome(None, error=f"{type(error).__name__}: {error}"), None
+
+    def _read(self, fitted: Any) -> Estimates:
+        inner = innermost(fitted)
+        labels = align(inner, self.reference) if isinstance(inner, AnyMixture) else None
+        estimates = estimates_of(fitted, self.statistic, self.alpha)
+        if labels and self.statistic is None and estimates.names:
+            return replace(estimates, names=relabelled(inner, estimates.names, labels))
+        return estimates
 
 
 @dataclass(frozen=True)

@@ -37,14 +37,15 @@ class Columns:
 
     def restore_points(self, points: np.ndarray) -> np.ndarray:
         """Fill in the dropped columns of points given on the kept ones."""
-        return self.origin + self._extend(points - self.origin[self.kept])
+        return self.origin + self.extend(points - self.origin[self.kept])
 
     def restore_covariance(self, covariance: np.ndarray, *, diagonal: bool) -> np.ndarray:
         """Extend variances or covariance matrices to all columns. The result is singular."""
-        covariance = self._extend(covariance)
-        return covariance if diagonal else self._extend(covariance.mT)
+        covariance = self.extend(covariance)
+        return covariance if diagonal else self.extend(covariance.mT)
 
-    def _extend(self, vectors: np.ndarray) -> np.ndarray:
+    def extend(self, vectors: np.ndarray) -> np.ndarray:
+        """Fill in the dropped columns of directions given on the kept ones."""
         extended = np.empty((*vectors.shape[:-1], len(self.origin)))
         extended[..., self.kept] = vectors
         extended[..., self.dropped] = vectors @ self.slopes

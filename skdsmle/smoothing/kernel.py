@@ -16,6 +16,7 @@ from skdsmle.smoothing.scale import local_covariance
 
 Shape = Literal["full", "diag", "spherical"]
 
+MAX_FULL_COLUMNS = 1000
 _NO_UNITS = 1e-6  # the variance given to a constant column, as in GaussianMixture
 _MAX_REACH = 1e13
 
@@ -113,7 +114,20 @@ class Scale:
             rounding[columns.kept],
             diagonal=shape != "full",
         )
-        local = _conform(local, shape)
+        return cls.from_local(rows, columns, names, shape, local, rounding)
+
+    @classmethod
+    def from_local(
+        cls,
+        rows: Rows,
+        columns: Columns,
+        names: Sequence[str],
+        shape: Shape,
+        local: np.ndarray,
+        rounding: np.ndarray,
+    ) -> Self:
+        """Use an estimator's own robust covariance as the local one."""
+        local, rounding = _conform(local, shape), rounding.copy()
         _check_reach(rows, columns.kept, local, names)
         rounding[columns.dropped] = 0
         return cls(rows, columns, shape, local, rounding)
@@ -141,6 +155,13 @@ class Scale:
         """At h = 0 there is no kernel, not even the floor for rounding."""
         kernel = self.kernel(h or 1.0, kernel_scale)  # which checks `kernel_scale` in any case
         return kernel if h else None
+
+    def describe(self, kernel: Kernel | None) -> tuple[float, np.ndarray]:
+        """An estimator's `h_` and `kernel_covariance_`, which is a matrix unless very wide."""
+        covariance = kernel.covariance if kernel else 0 * self.local
+        covariance = self.columns.restore_covariance(covariance, diagonal=covariance.ndim == 1)
+        as_matrix = covariance.ndim == 1 and len(covariance) <= MAX_FULL_COLUMNS
+        return kernel.h if kernel else 0.0, np.diag(covariance) if as_matrix else covariance
 
     def unrounded(self, h: float, kernel_scale: str | ArrayLike = "auto") -> np.ndarray:
         """The part of the kernel's covariance that grows with `h`."""

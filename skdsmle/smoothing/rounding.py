@@ -7,21 +7,22 @@ from skdsmle.smoothing.rows import Rows
 _HEAP_RATIO = 5  # a value this much more frequent than both neighbours is a heap
 
 
-def rounding_variance(rows: Rows) -> np.ndarray:
+def rounding_variance(rows: Rows, *, hide_heaps: bool = True) -> np.ndarray:
     """Return, for each column, the kernel variance that hides its rounding and its ties.
 
     That is a quarter of the squared step, and at most the column's variance. The variance of the
-    rounding error, a twelfth, would leave ripples that a model can fit.
+    rounding error, a twelfth, would leave ripples that a model can fit. A robust fit would
+    rather see a heap of ties for what it is, and does not `hide_heaps`.
     """
     values, weights = rows.sample.values(), rows.sample.weights
-    steps = np.array([_step(column, weights) for column in values.T])
+    steps = np.array([_step(column, weights, hide_heaps) for column in values.T])
     centred = values - np.average(values, axis=0, weights=weights)
     floor = np.minimum(steps**2 / 4, np.average(centred**2, axis=0, weights=weights))
     # A column that varies too rarely to do so in the sample is an indicator of that rarity.
     return np.where(np.ptp(values, axis=0) > 0, floor, (rows.high - rows.low) ** 2 / len(values))
 
 
-def _step(column: np.ndarray, weights: np.ndarray) -> float:
+def _step(column: np.ndarray, weights: np.ndarray, hide_heaps: bool) -> float:
     levels, labels = np.unique(column, return_inverse=True)
     if len(levels) == 1:
         return 0.0
@@ -34,6 +35,8 @@ def _step(column: np.ndarray, weights: np.ndarray) -> float:
     radii = np.minimum(np.r_[np.inf, gaps], np.r_[gaps, np.inf])
     neighbours = np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0])
     heaps = np.flatnonzero(counts > _HEAP_RATIO * neighbours)
+    if not hide_heaps:
+        counts[heaps], heaps = 1, heaps[:0]
     widths = np.minimum(
         _width_above(levels, counts, heaps),
         _width_above(-levels[::-1], counts[::-1], len(levels) - 1 - heaps),

@@ -62,22 +62,23 @@ class Rows:
 
     @classmethod
     def from_array(cls, X: np.ndarray, sample_weight: ArrayLike | None = None) -> Self:
-        """Sort the rows of a C-ordered `X` and merge the equal ones, without copying `X`.
+        """Sort the rows of a C-ordered `X` and merge the equal ones. Several columns are not copied.
 
         Weights that average under 1, such as shares, are no frequencies: they are scaled up to 1.
         """
         weights = check_weights(sample_weight, len(X))
         if not weights.all():
             X, weights = X[weights > 0], weights[weights > 0]
-        low, high = _column_range(X)
-        index, tied = _sort_by_projection(X, low, high)
+        if sample_weight is None and X.shape[1] == 1:
+            # One column can be sorted itself, which is twice as fast.
+            X, index = np.sort(X, axis=0), np.arange(len(X))
+            low, high, is_first = X[0], X[-1], np.r_[True, X[1:, 0] != X[:-1, 0]]
+        else:
+            low, high = _column_range(X)
+            index, tied = _sort_by_projection(X, low, high)
+            is_first = _first_copies(X, index, tied)
         if sample_weight is not None:
             weights = weights[index] / min(weights.mean(), 1)
-        is_first = np.ones(len(X), dtype=bool)
-        for block in slices(len(tied), X.shape[1]):
-            pairs = tied[block]
-            differs = X.take(index[pairs], axis=0) != X.take(index[pairs + 1], axis=0)
-            is_first[pairs + 1] = np.ascontiguousarray(differs.T).any(axis=0)
         if not is_first.all():
             firsts = np.flatnonzero(is_first)
             index, weights = index[firsts], np.add.reduceat(weights, firsts)
@@ -92,6 +93,10 @@ class Rows:
         return float(self.weights.sum())
 
     @cached_property
+    def cumulative(self) -> np.ndarray:
+        return np.cumsum(self.weights)
+
+    @cached_property
     def sample(self) -> Self:
         """The subsample from which the columns' scales are estimated."""
         return self.thinned(SAMPLE_SIZE)
@@ -100,12 +105,22 @@ class Rows:
         """Return at most `size` rows, picked in proportion to their frequencies."""
         if len(self) <= size:
             return self
-        picks, counts = systematic_sample(np.cumsum(self.weights), size)
+        picks, counts = systematic_sample(self.cumulative, size)
         return replace(self, index=self.index[picks], weights=counts)
 
     def values(self, block: slice = slice(None)) -> np.ndarray:
         """Copy out some of the rows, or all."""
         return self.X.take(self.index[block], axis=0)
+
+
+def _first_copies(X: np.ndarray, index: np.ndarray, tied: np.ndarray) -> np.ndarray:
+    """Mark the places in `index` whose row differs from the one before."""
+    is_first = np.ones(len(X), dtype=bool)
+    for block in slices(len(tied), X.shape[1]):
+        pairs = tied[block]
+        differs = X.take(index[pairs], axis=0) != X.take(index[pairs + 1], axis=0)
+        is_first[pairs + 1] = np.ascontiguousarray(differs.T).any(axis=0)
+    return is_first
 
 
 def _column_range(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

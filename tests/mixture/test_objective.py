@@ -11,7 +11,7 @@ from sklearn.mixture import GaussianMixture
 from slow_twins import COVARIANCE_TYPES, blobs, full_covariances, log_terms, smoothed_objective
 
 from skdsmle import DSMixture
-from skdsmle.mixture import algebra
+from skdsmle.mixture import covariance_types
 from skdsmle.mixture.expectation import Expectation
 from skdsmle.mixture.gaussians import Gaussians, Mixture
 from skdsmle.smoothing.nodes import make_nodes
@@ -150,7 +150,7 @@ def test_each_arithmetic_of_the_e_step_matches_the_slow_one(kind, offset, tol, n
     nodes = make_nodes(X.T, np.ones(n_rows), 0.03, rng)
     weights, means, variances = np.array([0.3, 0.7]), X[:2], rng.uniform(4, 9, (2, 4))
     matrices = variances[..., None] * np.eye(4) + (kind == "full")
-    arithmetic = algebra.COVARIANCE_TYPES[kind].algebra
+    arithmetic = covariance_types.COVARIANCE_TYPES[kind].algebra
     mixture = Mixture(weights, means, matrices if kind == "full" else variances)
     objectives, moments = Expectation(nodes, arithmetic, tol, 2)(
         Gaussians.factor(mixture[None], arithmetic)

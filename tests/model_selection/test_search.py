@@ -91,10 +91,18 @@ def test_weights_reach_every_step_and_the_scores(routing, scoring):
     assert_allclose(weighted.score_samples(X), repeated.score_samples(X), rtol=1e-4)
 
 
-def test_a_scorer_that_ignores_weights_draws_a_warning():
-    search = BandwidthSearch(DSMixture(), scoring=lambda estimator, X: estimator.score(X))
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"scoring": lambda estimator, X, y: estimator.score(X)},
+        {"scoring": "adjusted_rand_score"},
+        {"estimator": make_pipeline(make_column_transformer((StandardScaler(), [0])), DSMixture())},
+    ],
+)
+def test_what_cannot_take_the_weights_draws_a_warning(settings):
+    search = BandwidthSearch(DSMixture(), h_grid=[0.1]).set_params(**settings)
     with pytest.warns(UserWarning, match="sample_weight"):
-        search.fit(X, sample_weight=np.ones(200))
+        search.fit(X, X[:, 0] > 0, sample_weight=np.ones(200))
 
 
 def test_it_nests_and_delegates():
@@ -121,7 +129,7 @@ def test_the_automatic_grid_reaches_a_very_narrow_cluster_in_any_units(kernel_sc
 
 def test_a_failed_h_is_shown_and_never_chosen():
     heap = np.r_[np.random.default_rng(0).normal(size=100), np.full(50, 9.0)][:, None]
-    with pytest.warns(FitFailedWarning, match="5 fits failed.*unbounded"):
+    with pytest.warns(FitFailedWarning, match="5 fits .*unbounded"):
         search = BandwidthSearch(DSMixture(2), h_grid=[0, 0.1]).fit(heap)
     assert (search.best_h_, search.cv_results_["rank_test_score"].tolist()) == (0.1, [2, 1])
     with pytest.raises(ValueError, match="Every h failed"):
@@ -148,7 +156,7 @@ def test_sdof_picks_from_a_given_grid():
 @pytest.mark.parametrize(
     ("settings", "data", "message"),
     [
-        ({"criterion": "sdof"}, X[:24], "under 25"),
+        ({"criterion": "sdof"}, X[:24], "over 25"),
         ({"criterion": "sdof"}, (X[:, :1] > 0) * 1.0, "rounding"),
         ({"criterion": "sdof", "h_grid": [100]}, X, "h_grid"),
         ({"criterion": "sdof", "cv": 3}, X, "no cv"),

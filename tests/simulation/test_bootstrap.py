@@ -9,7 +9,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.mixture import GaussianMixture
 
 from skdsmle import DSMixture, bootstrap
-from skdsmle.datasets import make_noisy_regression
+from skdsmle.datasets import make_noisy_regression, make_normal_mixture
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
@@ -54,3 +54,17 @@ def test_failed_resamples_are_nan_and_counted_in_the_title():
     assert 0 < result.failed.sum() == np.isnan(result.estimates).all(axis=1).sum()
     assert f"{result.failed.sum()} failed" in str(result.summary())
     assert np.isfinite(result.summary().std_error).all()
+
+
+def test_components_with_equal_fixed_values_are_aligned_too():
+    X = make_normal_mixture(200, mean=5, random_state=0)
+    result = bootstrap(
+        DSMixture(2, fixed={"covariances": {0: 1.0, 1: 1.0}}), X, n_resamples=30, verbose=False
+    )
+    assert result.summary().std_error.max() < 0.2
+
+
+def test_frequencies_serve_an_estimator_that_takes_no_weights():
+    X, counts = np.arange(4.0)[:, None], [5, 0, 1, 4]
+    result = bootstrap(GaussianMixture(), X, n_resamples=3, sample_weight=counts)
+    assert result.estimate[0] == pytest.approx(1.4)

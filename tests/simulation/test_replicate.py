@@ -11,8 +11,9 @@ from scipy.stats import t
 from sklearn.base import BaseEstimator
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LassoCV, LinearRegression, LogisticRegression
 from sklearn.mixture import GaussianMixture
+from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 
 from skdsmle import BandwidthSearch, DSMixture, bootstrap, replicate
@@ -225,3 +226,26 @@ def test_a_misspelt_truth_draws_a_warning_with_the_right_names():
         replicate(
             {"a": DSMixture()}, lambda rng: rng.random((9, 1)), n_replications=2, truth={"mu": 0}
         )
+
+
+def test_a_fit_with_fewer_components_takes_the_labels_that_it_matches():
+    study = replicate(
+        {"auto": DSMixture("auto", max_components=3)},
+        lambda rng: rng.normal(8 * rng.integers(rng.integers(2), 3, (150, 1))),
+        n_replications=8,
+        truth={f"mean[{label}, x0]": 8 * label for label in range(3)},
+        verbose=False,
+    )
+    summary = study.summary().to_frame().loc["auto"]
+    assert summary["mse"].max() < 0.1
+    assert summary.loc["mean[0, x0]", "n_used"] < summary.loc["mean[2, x0]", "n_used"] == 8
+
+
+def test_a_shuffling_splitter_is_seeded():
+    def estimates():
+        lasso = {"lasso": LassoCV(cv=KFold(3, shuffle=True))}
+        return replicate(
+            lasso, lambda rng: (rng.random((30, 3)), rng.random(30)), n_replications=5
+        ).estimates
+
+    assert_array_equal(estimates()["lasso"], estimates()["lasso"])

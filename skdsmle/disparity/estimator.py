@@ -1,0 +1,355 @@
+"""The DSMinDisparity estimator."""
+
+import warnings
+from collections.abc import Mapping
+from functools import reduce
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import OutlierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from skdsmle.disparity.disparities import Disparity, Function
+from skdsmle.disparity.families import Family, find_distribution
+from skdsmle.disparity.laws import NormalLaw, ProductLaw, squared_distances
+from skdsmle.disparity.models import ColumnModel, Fit, NormalModel
+from skdsmle.disparity.settings import METHODS, Settings
+from skdsmle.disparity.standard_errors import (
+    column_summary,
+    normal_summary,
+    normal_vector_covariances,
+    quantile_summary,
+)
+from skdsmle.inference import Summary
+from skdsmle.smoothing.kernel import is_auto
+from skdsmle.smoothing.protocol import SmoothedEstimator
+from skdsmle.smoothing.rows import check_weights
+from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
+from skdsmle.solvers.parameters import (
+    RandomState,
+    as_seed,
+    check_number,
+    check_option,
+    column_names,
+)
+from skdsmle.solvers.threads import block_threads
+
+_AUTO_TAIL = 0.025  # the share of the fitted law that contamination="auto" would flag
+_AUTO_RIM = 0.005  # the least share of the rows that it flags
+
+
+def _is_normal(estimator: "DSMinDisparity") -> bool:
+    return isinstance(estimator.distribution, str) and estimator.distribution == "normal"
+
+
+class DSMinDisparity(OutlierMixin, SmoothedEstimator):
+    """A distribution, fitted robustly and at full efficiency by minimum disparity.
+
+    With d the data and m the model, both smoothed by one kernel, the fit minimises::
+
+        integral of  C(d(t) / m(t) - 1) m(t) dt
+
+    for a convex C. Where the data are far denser than the model allows, a robust C lets the fit
+    ignore them; where the model holds, every C gives the smoothed likelihood's estimate.
+
+    Parameters
+    ----------
+    distribution : str or scipy.stats distribution, default="normal"
+        "normal" is multivariate. Any other, continuous or discrete, is fitted to each column.
+    disparity : str or callable, default="negative_exponential"
+        Or "kullback_leibler", "hellinger", "symmetric_chi_square", "pearson_chi_square",
+        "neyman_chi_square", "power_divergence", "blended_hellinger" or "blended_chi_square".
+        A callable is C, for an array of residuals. It need not be differentiable.
+    disparity_parameter : float, optional
+        The power of "power_divergence" (default -0.5), or the blend of the other two (0.5).
+    method : {"doubly_smoothed", "data_smoothed", "weighted_likelihood"}, default="doubly_smoothed"
+        Smooth both sides (Basu and Lindsay) or only the data (Beran), or replace the integral by
+        a mean over the rows (Arun Kumar).
+    fixed : dict, optional
+        Parameters to hold, under scipy's names: a number, or one for each column. Positive
+        families hold `loc` at 0, and bounded ones `scale` at 1, unless given None here.
+    h : float or "auto", default="auto"
+        The kernel's covariance is `h` times the scale matrix. 0 gives maximum likelihood.
+        Discrete families have no kernel.
+    kernel_scale : "auto", "covariance", float or array-like, default="auto"
+        "auto" is a robust covariance. Positive families are smoothed on the log scale.
+    contamination : "auto" or float, default="auto"
+        The share of the training rows that `predict` flags. "auto" flags the rows that are less
+        likely than 97.5% of the fitted distribution, and at least one row in 200.
+    tol : float, default=1e-10
+        The fit stops when it expects the disparity to fall by less than this.
+    max_iter : int, default=500
+    random_state : int, RandomState, Generator or None, default=0
+    n_jobs : int, optional
+        Threads for the passes over large data. None takes as many as the BLAS may use.
+    verbose : int, default=0
+
+    Attributes
+    ----------
+    params_ : dict of ndarray of shape (n_features,)
+        Under scipy's names.
+    location_, covariance_, precision_ : ndarray
+        For "normal".
+    observation_weights_ : ndarray of shape (n_samples,)
+        The trust in each row, from 0 to 1.
+    pearson_residuals_ : ndarray of shape (n_samples,)
+        d / m - 1 at each row, and for independent columns the largest.
+    roots_ : list of dict
+        The distinct solutions, each with its "params", "objective", "coverage" and "columns".
+        For each set of columns the first is the fit.
+    offset_ : float
+        The log density under which a row is flagged.
+    objective_ : float
+        The disparity, summed over independent columns. NaN where the fit has a closed form.
+    h_, kernel_covariance_, sdof_, converged_, n_iter_, n_samples_
+        As in `DSMixture`.
+
+    Examples
+    --------
+    >>> X = np.r_[np.random.default_rng(0).gamma(3, 2, 1000), 1e4][:, None]
+    >>> model = DSMinDisparity("gamma").fit(X)
+    >>> model.params_["a"].round(1), model.observation_weights_[-1].round(3)
+    (array([3.]), np.float64(0.0))
+    """
+
+    def __init__(
+        self,
+        distribution: Any = "normal",
+        *,
+        disparity: str | Function = "negative_exponential",
+        disparity_parameter: float | None = None,
+        method: str = "doubly_smoothed",
+        fixed: Mapping[str, Any] | None = None,
+        h: float | str = "auto",
+        kernel_scale: str | ArrayLike = "auto",
+        contamination: float | str = "auto",
+        tol: float = 1e-10,
+        max_iter: int = 500,
+        random_state: RandomState = 0,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.distribution = distribution
+        self.disparity = disparity
+        self.disparity_parameter = disparity_parameter
+        self.method = method
+        self.fixed = fixed
+        self.h = h
+        self.kernel_scale = kernel_scale
+        self.contamination = contamination
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the distribution. A `sample_weight` of 3 equals three copies of the row."""
+        return self._fit_prepared(self._prepare(X, y, sample_weight))
+
+    def score_samples(self, X: ArrayLike) -> np.ndarray:
+        """Return the log density of each row."""
+        return self._law.log_density(self._check_rows(X))
+
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
+        """Return the log density less `offset_`. It is negative for outliers."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Return -1 for outliers, and +1 for other rows."""
+        return np.where(self.decision_function(X) >= 0, 1, -1)
+
+    def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return 2 mean f(x) less the integral of f squared, which no outlier can dominate.
+
+        Higher is better. For positive families, f is the density of the logarithm.
+        """
+        scores = self._law.l2_scores(self._check_rows(X))
+        return float(np.average(scores, weights=check_weights(sample_weight, len(scores))))
+
+    @available_if(_is_normal)
+    def mahalanobis(self, X: ArrayLike) -> np.ndarray:
+        """Return each row's squared Mahalanobis distance."""
+        return squared_distances(self._check_rows(X), self.location_, self.covariance_)
+
+    def sample(self, n_samples: int = 1) -> np.ndarray:
+        """Draw rows from the fitted distribution."""
+        check_number(n_samples, "n_samples")
+        return self._law.draw(n_samples, np.random.default_rng(as_seed(self.random_state)))
+
+    def to_scipy(self, column: int | str = 0) -> Any:
+        """Return one column's fitted distribution, frozen. Give its position or its name."""
+        margins, names = self._margins, column_names(self)
+        if column not in names and column not in range(len(names)):
+            raise ValueError(f"column must be a position or one of {names}; got {column!r}.")
+        place = names.index(column) if isinstance(column, str) else column
+        return margins.families[place].distribution(**margins.params[place])
+
+    def quantile(self, q: ArrayLike, alpha: float = 0.05) -> Summary:
+        """Return each column's quantiles at the levels `q`, with intervals of level 1 - `alpha`."""
+        margins, levels = self._margins, np.atleast_1d(np.asarray(q, dtype=np.float64))
+        if levels.ndim > 1 or not len(levels) or not ((levels > 0) & (levels < 1)).all():
+            raise ValueError(f"q must be a number, or a list of them, between 0 and 1; got {q!r}.")
+        return quantile_summary(
+            margins, self._vector_covariances, levels, column_names(self), alpha
+        )
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return the free parameters, with standard errors and intervals of level 1 - `alpha`.
+
+        The errors are the estimator's sandwich under the fitted distribution, for as many rows
+        as were trusted.
+        """
+        margins, names = self._margins, column_names(self)
+        title = f"DSMinDisparity on {self.n_samples_:g} rows"
+        if not hasattr(self, "covariance_") or len(names) == 1:
+            return column_summary(title, margins, self._vector_covariances, names, alpha)
+        mean = None if "loc" in margins.families[0].held else self.location_
+        return normal_summary(title, mean, self.covariance_, self._n_trusted, names, alpha)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = (
+            not _is_normal(self) and self._families(None)[0].support[0] >= 0
+        )
+        return tags
+
+    def _families(self, n_columns: int | None) -> list[Family]:
+        """One family for each column, which differ at most in their fixed values."""
+        distribution = find_distribution(self.distribution)
+        if not isinstance(self.fixed, Mapping | None):
+            raise ValueError(f"fixed must be a dict by parameter name; got {self.fixed!r}.")
+        fixed = {name: np.atleast_1d(value).tolist() for name, value in (self.fixed or {}).items()}
+        lengths = {len(values) for values in fixed.values()} - {1}
+        if n_columns is not None and lengths - {n_columns}:
+            raise ValueError(f"Each value of fixed must be one number, or {n_columns} of them.")
+        families = [
+            Family.of(
+                distribution, {name: values[column % len(values)] for name, values in fixed.items()}
+            )
+            for column in range(max(lengths, default=1))
+        ]
+        return families if lengths else families * (n_columns or 1)
+
+    def _prepare(
+        self, X: ArrayLike, y: None, sample_weight: ArrayLike | None
+    ) -> NormalModel | ColumnModel:
+        check_option(self.method, "method", METHODS)
+        check_number(self.h, "h", least=0, integer=False, also=["auto"])
+        check_number(self.tol, "tol", least=0, integer=False)
+        check_number(self.max_iter, "max_iter")
+        share = self.contamination
+        if not is_auto(share) and not (isinstance(share, Real) and 0 < float(share) <= 0.5):
+            raise ValueError(
+                f"contamination must be 'auto', or above 0 and at most 0.5; got {share!r}."
+            )
+        disparity = Disparity.named(self.disparity, self.disparity_parameter)
+        data = validate_data(self, X, dtype=np.float64, order="C")
+        frequencies, families = (
+            check_weights(sample_weight, len(data)),
+            self._families(data.shape[1]),
+        )
+
+        def report(iteration: int, objective: float) -> None:
+            print(f"iteration {iteration}: disparity {objective:.10f}")
+
+        with block_threads(self.n_jobs) as n_threads:
+            seed, shown = as_seed(self.random_state), report if self.verbose else None
+            settings = Settings(
+                disparity, self.method, self.tol, self.max_iter, n_threads, seed, shown
+            )
+            kind = NormalModel if _is_normal(self) else ColumnModel
+            return kind.of(data, frequencies, families, column_names(self), settings)
+
+    def _fit_prepared(self, model: NormalModel | ColumnModel, *, with_sdof: bool = True) -> Self:
+        with block_threads(self.n_jobs):
+            fit = model.fit(None if is_auto(self.h) else float(self.h), self.kernel_scale)
+            self._store(fit, model)
+            if with_sdof:
+                self.sdof_ = kernel_dof(model.scale.rows, fit.kernel, FITTED_ROWS)
+        self.offset_ = self._offset(model.X, model.frequencies)
+        if not self.converged_:
+            warnings.warn(
+                f"DSMinDisparity did not reach a root in max_iter={self.max_iter} iterations. "
+                "Raise max_iter or tol, or hold a parameter that the data hardly determine.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return self
+
+    def _offset(self, X: np.ndarray, frequencies: np.ndarray) -> float:
+        def lowest(share: float, rows: slice) -> float:
+            densities, weights = self._law.log_density(X[rows]), frequencies[rows]
+            return float(
+                np.quantile(densities, share + 1e-9, weights=weights, method="inverted_cdf")
+            )
+
+        if not is_auto(self.contamination):
+            return lowest(float(self.contamination), slice(None))
+        level, some = self._law.level(_AUTO_TAIL), slice(None, None, len(X) // 10_000 + 1)
+        # If the rows stop well short of the law's tail, their own rim is the better guide.
+        enough = frequencies[some].sum() >= 1 / _AUTO_RIM
+        return max(level, lowest(_AUTO_RIM, some)) if enough else level
+
+    def _store(self, fit: Fit, model: NormalModel | ColumnModel) -> None:
+        solutions, scale = fit.solutions, model.scale
+        best = [solution.roots[0] for solution in solutions]
+        self.params_ = {
+            name: np.concatenate([root.params[name] for root in best]) for name in best[0].params
+        }
+        columns = np.split(np.arange(self.n_features_in_), len(solutions))
+        self.roots_ = [
+            {
+                "params": root.params,
+                "objective": root.objective,
+                "coverage": root.coverage,
+                "columns": own,
+            }
+            for solution, own in zip(solutions, columns, strict=True)
+            for root in solution.roots
+        ]
+        self.objective_ = sum(root.objective for root in best)
+        self.converged_ = all(solution.converged for solution in solutions)
+        self.n_iter_ = max(1, *(solution.n_iter for solution in solutions))
+        self.h_, self.kernel_covariance_ = scale.describe(fit.kernel)
+        self.n_samples_, self._kept = scale.rows.total, scale.columns.kept
+
+        by_solution = [solution.per_row(fit.disparity) for solution in solutions]
+        self.pearson_residuals_ = reduce(np.maximum, [residuals for residuals, _ in by_solution])
+        self.observation_weights_ = reduce(np.minimum, [weights for _, weights in by_solution])
+        trust = np.average(self.observation_weights_, weights=model.frequencies)
+        self._n_trusted = float(max(self.n_samples_ * trust, 1))
+        for name in ["location_", "covariance_", "precision_"]:
+            self.__dict__.pop(name, None)
+        self._vector_covariances = fit.covariances
+        if isinstance(model, NormalModel):
+            self.location_, self.covariance_ = self.params_["loc"], fit.covariances
+            self.params_["scale"] = sds = np.sqrt(np.diag(self.covariance_))
+            self.precision_ = (
+                np.linalg.inv(self.covariance_ / sds / sds[:, None]) / sds / sds[:, None]
+            )
+            self._vector_covariances = normal_vector_covariances(
+                self._families(None)[0], sds, self._n_trusted
+            )
+
+    @property
+    def _margins(self) -> ProductLaw:
+        check_is_fitted(self, "params_")
+        columns = np.transpose(list(self.params_.values())).tolist()
+        params = [dict(zip(self.params_, values, strict=True)) for values in columns]
+        return ProductLaw(self._families(len(params)), params)
+
+    @property
+    def _law(self) -> NormalLaw | ProductLaw:
+        if hasattr(self, "covariance_"):
+            return NormalLaw(self.location_, self.covariance_, self._kept)
+        return self._margins
+
+    def _check_rows(self, X: ArrayLike) -> np.ndarray:
+        check_is_fitted(self, "params_")
+        return validate_data(self, X, dtype=np.float64, reset=False)

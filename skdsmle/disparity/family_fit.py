@@ -1,0 +1,132 @@
+"""The minimum disparity fit of one family to one column."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from skdsmle.disparity.cells import Cells, Column
+from skdsmle.disparity.disparities import Comparison, choose_root
+from skdsmle.disparity.settings import Root, Settings, Solution
+from skdsmle.inference.sandwich import sandwich
+from skdsmle.solvers.fixed_point import Update
+
+_TINY = 1e-300
+
+
+def fit_column(
+    column: Column, starts: np.ndarray, values: np.ndarray, kernel_sd: float, settings: Settings
+) -> tuple[Solution, np.ndarray]:
+    """Return the solution, with the ratios at `values`, and the covariance of the root's vector."""
+    family = column.family
+    cells = Cells.of(column, kernel_sd, round_model=settings.smooths_model)
+    problem = _Problem(column, cells, settings)
+    ascent = settings.descend(problem.apply, (starts - problem.origin) / problem.units)
+
+    points = problem.origin + ascent.points * problem.units
+    log_models = np.log(problem.models(ascent.points) + _TINY)
+    coverages = problem.comparison.coverage(log_models)
+    quartiles = family.distribution.ppf([0.25, 0.75], **family.params(points[:, None]))
+    widths = np.broadcast_to(np.ptp(family.forward(quartiles), axis=-1), len(points))
+    # Roots are told apart by their densities, since a parameter may hardly matter.
+    order = choose_root(
+        -ascent.objectives, coverages, widths, np.cumsum(np.exp(log_models), axis=1) * 4
+    )
+    roots = [
+        Root(
+            {name: np.array([float(value)]) for name, value in family.params(points[root]).items()},
+            -float(ascent.objectives[root]),
+            float(coverages[root]),
+        )
+        for root in order
+    ]
+    best = order[0]
+    log_ratios = problem.comparison.log_density - log_models[best]
+    n_trusted = column.n_rows * cells.masses @ settings.disparity.weights(log_ratios)
+    solution = Solution(
+        roots,
+        log_ratios,
+        cells.locate(values),
+        bool(ascent.converged[best]),
+        len(ascent.traces[best]) - 1,
+    )
+    return solution, problem.covariance(ascent.points[best], max(n_trusted, 1.0))
+
+
+@dataclass(frozen=True)
+class _Problem:
+    """The disparity as a function of the free parameters, with the location in robust sds."""
+
+    column: Column
+    cells: Cells
+    settings: Settings
+
+    @cached_property
+    def _is_location(self) -> np.ndarray:
+        return np.array([name == "loc" for name in self.column.family.free], dtype=bool)
+
+    @cached_property
+    def origin(self) -> np.ndarray:
+        return self._is_location * self.column.centre_and_spread[0]
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        return np.where(self._is_location, self.column.centre_and_spread[1], 1.0)
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        settings, smoothed = self.settings, self.cells.smooth(self.cells.masses)
+        masses = self.cells.masses if settings.sums_over_rows else smoothed
+        # An empty cell counts as a model's mass at the least ratio; a sum over rows leaves it out.
+        log_masses = np.log(masses + _TINY) - 1e4 * (settings.sums_over_rows & (masses == 0))
+        return Comparison(
+            settings.disparity, log_masses, np.log(smoothed + _TINY), settings.constant
+        )
+
+    def _raw_models(self, points: np.ndarray) -> np.ndarray:
+        params = self.column.family.params(self.origin + points[..., None, :] * self.units)
+        masses = self.cells.model_masses(params)
+        return np.broadcast_to(masses, (*points.shape[:-1], len(self.cells.masses)))
+
+    def models(self, points: np.ndarray) -> np.ndarray:
+        raw = self._raw_models(points)
+        return self.cells.smooth(raw) if self.settings.smooths_model else raw
+
+    def _scores(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The log model, its gradient in each cell, and its Fisher information."""
+        size = points.shape[1]
+        shifts = 1e-5 * np.r_[np.zeros((1, size)), np.eye(size), -np.eye(size)]
+        models = self.models(points[:, None] + shifts) + _TINY
+        logs = np.log(models)
+        # At the end of a moving support a cell's mass appears from nothing, and has no log slope.
+        scores = np.clip((logs[:, 1 : size + 1] - logs[:, size + 1 :]) / 2e-5, -1e5, 1e5)
+        return logs[:, 0], scores, (scores * models[:, :1]) @ scores.mT
+
+    def apply(self, points: np.ndarray) -> Update:
+        family = self.column.family
+        limits = np.where(family.is_shape, 40 if family.discrete else 14, 700)
+        points = np.clip(points, -limits, limits)
+        logs, scores, information = self._scores(points)
+        values, pulls = self.comparison(logs)
+        valid = np.isfinite(values) & np.isfinite(information).all(axis=(1, 2))
+        gradients = np.where(valid[:, None], (scores @ pulls[..., None])[..., 0], 0)
+        gradients[(np.abs(points) == limits) & (gradients * points > 0)] = 0
+        information = np.where(valid[:, None, None], information, 0) + 1e-9 * np.eye(
+            points.shape[1]
+        )
+        # A scoring step, which goes no further than the information can be trusted.
+        steps = np.linalg.solve(information, gradients[..., None])[..., 0]
+        lengths = np.maximum(
+            2 * np.sqrt(np.abs(np.vecdot(steps, gradients))), np.abs(steps).max(axis=1, initial=0)
+        )
+        steps /= np.maximum(
+            np.maximum(lengths, pulls.sum(axis=1)), 1, where=valid, out=np.ones(len(points))
+        )[:, None]
+        return Update(points, np.where(valid, -values, -1e300), steps, gradients)
+
+    def covariance(self, point: np.ndarray, n_rows: float) -> np.ndarray:
+        """The sandwich at the model, where every disparity has the likelihood's influence."""
+        _, (scores,), (bread,) = self._scores(point[None])
+        influences = self.cells.smooth(scores) if self.settings.smooths_model else scores
+        meat = (influences * self._raw_models(point)) @ influences.T
+        return sandwich(bread, meat, n_rows) * np.outer(self.units, self.units)

@@ -1,0 +1,152 @@
+"""The smoothed data on nodes, for a normal fit. Coordinates are whitened by the kernel."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.ndimage import map_coordinates
+from scipy.special import ndtri
+from scipy.stats import qmc
+
+from skdsmle.smoothing.grid import bin_points
+from skdsmle.smoothing.rows import slices
+from skdsmle.solvers.threads import map_blocks
+
+_WINDOW = {1: 60.0, 2: 15.0}  # sds of the start; rows beyond are outliers whatever the fit
+_SPACING = {1: 0.5, 2: 1.0}
+_MARGIN = 7.0
+MAX_GRID_NODES = 4 * 10**6
+_INTERPOLATED = 20_000  # past this many rows, each takes the value at its nearest node
+_LOG_TINY = -600.0
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The smoothed data's density on a dense grid about the bulk of one or two columns."""
+
+    corner: np.ndarray
+    spacing: float
+    density: np.ndarray
+    centroids: np.ndarray
+    centroid_masses: np.ndarray
+
+    @classmethod
+    def of(
+        cls, points: np.ndarray, masses: np.ndarray, mean: np.ndarray, covariance: np.ndarray
+    ) -> Self:
+        n_columns = len(points)
+        points, masses, lost = bin_points(points, masses)
+        reach = _WINDOW[n_columns] * np.sqrt(np.diag(covariance) + 1)
+        inside = (np.abs(points.T - mean) <= reach).all(axis=1)
+        points, masses = points[:, inside], masses[inside]
+        spacing = _SPACING[n_columns] * min(
+            1.0, 2 * np.sqrt(np.linalg.eigvalsh(covariance)[0]) + 0.5
+        )
+        corner = points.min(axis=1) - _MARGIN
+        shape = (points.max(axis=1) + _MARGIN - corner) // spacing + 2
+        if shape.prod() > MAX_GRID_NODES:
+            raise ValueError(
+                f"At this h the grid would have over {MAX_GRID_NODES:,} nodes. Use h='auto' or h=0."
+            )
+        density, variance = np.zeros(shape.astype(int)), 1 + lost
+        for block in slices(len(masses), int(shape.sum())):
+            first, *second = (
+                np.exp(
+                    np.maximum(
+                        (start + spacing * np.arange(size)[:, None] - column) ** 2
+                        / (-2 * variance),
+                        _LOG_TINY / 2,
+                    )
+                )
+                for start, size, column in zip(corner, shape, points[:, block], strict=True)
+            )
+            density += (first * masses[block]) @ second[0].T if second else first @ masses[block]
+        density /= (2 * np.pi * variance) ** (n_columns / 2)
+        return cls(corner, spacing, density, points, masses)
+
+    @cached_property
+    def log_density(self) -> np.ndarray:
+        return np.log(self.density)
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        return self.corner[:, None] + self.spacing * np.indices(self.density.shape).reshape(
+            len(self.corner), -1
+        )
+
+    def nodes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The nodes that the data reach, with their log masses and the log density there."""
+        log_density = self.log_density.ravel()
+        felt = log_density > np.log(self.centroid_masses.min()) - 22
+        return (
+            self.points[:, felt],
+            log_density[felt] + len(self.corner) * np.log(self.spacing),
+            log_density[felt],
+        )
+
+    def rows(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The same for the rows themselves, binned where they are many."""
+        log_density = map_coordinates(self.log_density, self._places(self.centroids))
+        return self.centroids, np.log(self.centroid_masses), log_density
+
+    def look_up(self, table: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Values of a table, and each point's place among them. Off the grid they are infinite."""
+        if points.shape[1] <= _INTERPOLATED:
+            return map_coordinates(table, self._places(points), cval=np.inf), np.arange(
+                points.shape[1]
+            )
+        padded, cells = (
+            np.pad(table, 1, constant_values=np.inf),
+            np.zeros(points.shape[1], dtype=np.intp),
+        )
+        for block in slices(len(cells), 2 * len(points)):
+            for size, places in zip(padded.shape, self._places(points[:, block]), strict=True):
+                cells[block] = cells[block] * size + np.clip(places + 1.5, 0, size - 1).astype(
+                    np.intp
+                )
+        return padded.ravel(), cells
+
+    def _places(self, points: np.ndarray) -> np.ndarray:
+        return (points - self.corner[:, None]) / self.spacing
+
+
+def model_nodes(
+    points: np.ndarray,
+    masses: np.ndarray,
+    mean: np.ndarray,
+    covariance: np.ndarray,
+    n_nodes: int,
+    seed: int,
+    n_threads: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `Grid.nodes`, on Sobol points from a normal a little wider than the smoothed start."""
+    n_columns = len(points)
+    sobol = qmc.Sobol(n_columns, rng=seed).random_base2(int(np.log2(n_nodes)) - 1)
+    normals = ndtri(sobol + 2.0**-31).T
+    normals = np.hstack([normals, -normals])
+    root = np.linalg.cholesky(covariance * (1 + 2 / n_columns))
+    offsets = root @ normals
+    log_volumes = (
+        (normals**2).sum(axis=0) / 2
+        + np.log(np.diag(root) * np.sqrt(2 * np.pi)).sum()
+        - np.log(n_nodes)
+    )
+    # One product gives minus half of every squared distance, with few enough digits for float32.
+    left = np.vstack([offsets, (offsets**2).sum(axis=0) / -2, np.ones(n_nodes)]).T.astype(
+        np.float32
+    )
+
+    def total(block: slice) -> np.ndarray:
+        rows = np.clip(points[:, block] - mean[:, None], -1e6, 1e6)
+        right = np.vstack(
+            [rows, np.ones(rows.shape[1]), (rows**2).sum(axis=0) / -2], dtype=np.float32
+        )
+        kernels = left @ right
+        np.maximum(kernels, -60, out=kernels)
+        return (np.exp(kernels, out=kernels) @ masses[block].astype(np.float32)).astype(np.float64)
+
+    blocks = list(slices(len(masses), n_nodes // 4))
+    density = sum(map_blocks(total, blocks, n_threads))
+    log_density = np.log(density) - n_columns / 2 * np.log(2 * np.pi)
+    return mean[:, None] + offsets, log_density + log_volumes, log_density

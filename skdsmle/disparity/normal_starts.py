@@ -1,0 +1,166 @@
+"""High-breakdown starts for a normal: concentration steps from a few half-samples."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import fdtri, gammainc, gammaincinv
+
+from skdsmle.smoothing.rows import Rows, systematic_sample
+
+_SAMPLE_SIZE = 1500
+_KEPT = 0.99  # the share of a normal that a reweighting step keeps
+
+
+@dataclass(frozen=True)
+class Starts:
+    """Means and covariances, with the best first and the classical estimate last.
+
+    `share` is the part of the rows that the best one describes. The others lie, on average,
+    along `direction` from it, if there are many.
+    """
+
+    means: np.ndarray
+    covariances: np.ndarray
+    share: float
+    direction: np.ndarray
+
+
+def normal_starts(rows: Rows, kept: np.ndarray, rounding: np.ndarray) -> Starts:
+    """Find the narrowest normal that describes half the rows or more, on the `kept` columns."""
+    n_columns = len(kept)
+    size = int(min(max(_SAMPLE_SIZE, 30 * n_columns), round(rows.total)))
+    picks, counts = systematic_sample(rows.cumulative, size)
+    points = rows.X[np.repeat(rows.index[picks], counts.astype(np.intp))].T[kept]
+    for column in np.flatnonzero(rounding):
+        # Without noise of the size of the rounding, a half-sample could be all ties.
+        noise = np.random.default_rng(column).standard_normal(size)
+        points[column] += np.sqrt(rounding[column]) * noise
+    centre = np.median(points, axis=1, keepdims=True)
+    points -= centre
+    units = np.quantile(np.abs(points), 0.6, axis=1, keepdims=True)
+    units = np.where(units > 0, units, np.abs(points).max(axis=1, keepdims=True) + 1e-300)
+    points /= units
+    points /= np.maximum(np.abs(points).max(axis=0) / 1e3, 1)
+
+    search = _Concentration(points, diagonal=size < 3 * n_columns)
+    members = search.halves()
+    for _ in range(3):
+        distances = search.distances(members)
+        members = distances <= np.partition(distances, search.half, axis=1)[:, [search.half]]
+    factors = np.median(search.distances(members), axis=1) / (2 * gammaincinv(n_columns / 2, 0.5))
+    for _ in range(4):
+        members, factors = search.reweighted(members, factors)
+        distinct = _distinct(members, 0.01)
+        members, factors = members[distinct], factors[distinct]
+    order = search.ranked(members, factors)
+
+    members, factors = (
+        np.r_[members[order], np.ones((1, size), dtype=bool)],
+        np.r_[factors[order], 1],
+    )
+    means, covariances = search.moments(members)
+    share = min(members[0].mean() / _KEPT, 1.0)
+    direction = (means[-1] - means[0]) * (share < 0.9)
+    covariances *= factors[:, None, None] * units * units.T
+    return Starts(centre.T + means * units.T, covariances, share, direction * units[:, 0])
+
+
+@dataclass(frozen=True)
+class _Concentration:
+    """Subsets of standardised points, as rows of a mask. Few rows allow only variances."""
+
+    points: np.ndarray
+    diagonal: bool
+
+    @property
+    def half(self) -> int:
+        n_columns, size = self.points.shape
+        return min((size + (0 if self.diagonal else n_columns) + 1) // 2, size - 1)
+
+    def halves(self) -> np.ndarray:
+        """The innermost half, and each end along the longest axes and the most skewed."""
+        bounded = self.points / np.maximum(np.linalg.norm(self.points, axis=0) / 30, 1)
+        bounded -= bounded.mean(axis=1, keepdims=True)
+        variances, axes = np.linalg.eigh(bounded @ bounded.T / bounded.shape[1])
+        components = axes.T @ bounded
+        keys, ends = [(self.points**2).sum(axis=0)], list(components[-2:])
+        if len(components) > 1 and not self.diagonal:
+            whitened = components / np.sqrt(np.maximum(variances, 1e-14 * variances[-1]))[:, None]
+            keys.append((whitened**2).sum(axis=0))
+            squares = keys[-1]
+            for _ in range(5):
+                along = (whitened @ squares) @ whitened
+                squares = along**2 / (np.mean(along**2) + 1e-300)
+            ends.append(along)
+        stacked = np.array([*keys, *ends, *np.negative(ends)])
+        return stacked <= np.partition(stacked, self.half, axis=1)[:, [self.half]]
+
+    def moments(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._moments(members)[:2]
+
+    def _moments(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        shares = members / members.sum(axis=1, keepdims=True)
+        means = shares @ self.points.T
+        deviations = self.points - means[..., None]
+        covariances = (deviations * shares[:, None]) @ deviations.mT
+        identity = np.eye(len(self.points))
+        ridge = 1e-12 * identity * (1 + covariances)
+        return means, covariances * (identity if self.diagonal else 1) + ridge, deviations
+
+    def _whitened(self, members: np.ndarray) -> np.ndarray:
+        _, covariances, deviations = self._moments(members)
+        whiteners = np.linalg.inv(np.linalg.cholesky(covariances))
+        return whiteners * deviations if len(self.points) == 1 else whiteners @ deviations
+
+    def distances(self, members: np.ndarray) -> np.ndarray:
+        whitened = self._whitened(members)
+        return np.einsum("bij,bij->bj", whitened, whitened)
+
+    def reweighted(self, members: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Keep the rows that each subset's normal, widened by its factor, would predict."""
+        n_columns = len(self.points)
+        whitened = self._whitened(members) / np.sqrt(factors)[:, None, None]
+        distances = np.einsum("bij,bij->bj", whitened, whitened)
+        # A row outside the subset has Hotelling's law, which is wider than the chi-square.
+        counts, used = members.sum(axis=1, keepdims=True), 1 if self.diagonal else n_columns
+        spare = np.maximum(counts - used, 1)
+        limits = n_columns * (counts + 1) / spare * fdtri(n_columns, spare, _KEPT)
+        outside = distances > np.maximum(
+            limits, np.partition(distances, self.half, axis=1)[:, [self.half]]
+        )
+        # In many columns a distance hides outliers that their common direction shows.
+        bounded = whitened / np.sqrt(distances + 1)[:, None]
+        directions = np.einsum("bij,bj->bi", bounded, outside | ~members)
+        along = np.einsum("bi,bij->bj", directions, whitened)
+        far = along > 3.5 * np.linalg.norm(directions, axis=1, keepdims=True)
+        outside |= far & ((far | outside).mean(axis=1, keepdims=True) < 0.5)
+        retained = gammainc(n_columns / 2 + 1, limits[:, 0] / 2) / gammainc(
+            n_columns / 2, limits[:, 0] / 2
+        )
+        return ~outside, 1 / retained
+
+    def ranked(self, members: np.ndarray, factors: np.ndarray) -> np.ndarray:
+        """The distinct subsets whose distances follow the chi law best, narrowest first.
+
+        The determinant alone would fall for a point mass with a few rows beside it.
+        """
+        distinct = _distinct(members, 0.05)
+        if len(distinct) == 1:
+            return distinct
+        members, factors, n_columns = members[distinct], factors[distinct], len(self.points)
+        misfits = np.empty(len(members))
+        for place, (own, distances) in enumerate(
+            zip(members, self.distances(members), strict=True)
+        ):
+            levels = gammainc(n_columns / 2, np.sort(distances[own]) / factors[place] / 2)
+            misfits[place] = np.abs(levels - (np.arange(len(levels)) + 0.5) / len(levels)).max()
+        volumes = np.linalg.slogdet(self.moments(members)[1] * factors[:, None, None]).logabsdet
+        plausible = np.flatnonzero(misfits <= misfits.min() + 0.1 + 1 / np.sqrt(self.half))
+        return distinct[plausible[np.argsort(volumes[plausible], kind="stable")][:3]]
+
+
+def _distinct(members: np.ndarray, share: float) -> np.ndarray:
+    """The subsets that differ from every earlier one in more than `share` of the rows."""
+    signs = 2.0 * members - 1
+    alike = signs @ signs.T >= (1 - 2 * share) * members.shape[1]
+    return np.flatnonzero(~np.tril(alike, -1).any(axis=1))

@@ -1,0 +1,85 @@
+"""What a minimum disparity fit needs besides the data, and what it returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from skdsmle.disparity.disparities import Disparity
+from skdsmle.solvers.fixed_point import Ascent, Map
+
+METHODS = ("doubly_smoothed", "data_smoothed", "weighted_likelihood")
+
+
+@dataclass(frozen=True)
+class Settings:
+    disparity: Disparity
+    method: str
+    tol: float
+    max_iter: int
+    n_threads: int
+    seed: int
+    report: Callable[[int, float], None] | None
+
+    @property
+    def smooths_model(self) -> bool:
+        return self.method == "doubly_smoothed"
+
+    @property
+    def sums_over_rows(self) -> bool:
+        return self.method == "weighted_likelihood"
+
+    @property
+    def constant(self) -> float:
+        """The constant of a `Comparison` on nodes that cover the data."""
+        return 1.0 if self.sums_over_rows else self.disparity.empty_cell
+
+    def for_likelihood(self) -> Self:
+        """The settings at h = 0, where only the likelihood can compare rows with a density."""
+        return replace(
+            self, disparity=Disparity.named("kullback_leibler"), method="doubly_smoothed"
+        )
+
+    def automatic_h(self, fixed_h: float, n_columns: int, n_rows: float) -> float:
+        """`fixed_h` if the model is smoothed too. If not, consistency needs h to fall with n."""
+        if self.smooths_model:
+            # Few rows make a ragged density, in which a robust fit would find false outliers.
+            return fixed_h * max(1.0, (100 / n_rows) ** 0.4)
+        return (4 / (n_columns + 2) / n_rows) ** (2 / (n_columns + 4))
+
+    def descend(self, apply: Map, starts: np.ndarray) -> Ascent:
+        """Take every start to its root. The map's objective is minus the disparity."""
+        ascent = Ascent(apply, starts, self.tol)
+        for done in range(1, self.max_iter + 1):
+            if ascent.converged.all():
+                break
+            ascent.advance()
+            if self.report is not None:
+                self.report(done, -float(ascent.objectives.max()))
+        return ascent
+
+
+@dataclass(frozen=True)
+class Root:
+    """One solution. `params` holds a value for each column that it covers."""
+
+    params: dict[str, np.ndarray]
+    objective: float
+    coverage: float
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The distinct roots, the chosen one first. Each row has a cell in `log_ratios`."""
+
+    roots: list[Root]
+    log_ratios: np.ndarray
+    cells: np.ndarray
+    converged: bool
+    n_iter: int
+
+    def per_row(self, disparity: Disparity) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's Pearson residual, and its weight."""
+        residuals = np.expm1(np.minimum(self.log_ratios, 700))
+        return residuals[self.cells], disparity.weights(self.log_ratios)[self.cells]

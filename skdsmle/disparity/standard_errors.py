@@ -1,0 +1,103 @@
+"""Tables of a minimum disparity fit's parameters and quantiles."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.special import ndtri
+from scipy.stats import qmc
+
+from skdsmle.disparity.families import Family
+from skdsmle.disparity.laws import ProductLaw
+from skdsmle.inference import Summary
+from skdsmle.inference.summary import check_alpha
+
+MAX_SUMMARY_COLUMNS = 75
+
+
+def normal_vector_covariances(family: Family, scales: np.ndarray, n_rows: float) -> np.ndarray:
+    """For each column of a normal, the covariance of its free location and log scale."""
+    variances = {"loc": scales**2 / n_rows, "scale": np.full(len(scales), 0.5 / n_rows)}
+    stacked = np.array([variances[name] for name in family.free]).reshape(-1, len(scales))
+    return stacked.T[..., None] * np.eye(len(family.free))
+
+
+def column_summary(
+    title: str, law: ProductLaw, covariances: np.ndarray, names: Sequence[str], alpha: float
+) -> Summary:
+    """The free parameters of independent columns."""
+    labels, estimates, ranges, blocks = [], [], [], []
+    for family, params, covariance, name in zip(
+        law.families, law.params, covariances, names, strict=True
+    ):
+        labels += [f"{parameter}[{name}]" for parameter in family.free]
+        estimates += [params[parameter] for parameter in family.free]
+        ranges += [family.ranges[parameter] for parameter in family.free]
+        slopes = family.slopes(params)
+        blocks.append(covariance * np.outer(slopes, slopes))
+    matrix = block_diag(*blocks)[: len(labels), : len(labels)]
+    return Summary.from_covariance(title, labels, np.array(estimates), matrix, ranges, alpha)
+
+
+def normal_summary(
+    title: str,
+    mean: np.ndarray | None,
+    covariance: np.ndarray,
+    n_rows: float,
+    names: Sequence[str],
+    alpha: float,
+) -> Summary:
+    """Locations unless `mean` is None, scales and covariances, for several columns.
+
+    At a normal model the kernel leaves the influence function that of the sample moments.
+    """
+    n_columns = len(covariance)
+    if n_columns > MAX_SUMMARY_COLUMNS:
+        raise ValueError(
+            f"summary serves at most {MAX_SUMMARY_COLUMNS} columns; X has {n_columns}."
+        )
+    sds, every = np.sqrt(np.diag(covariance)), np.arange(n_columns)
+    rows, columns = np.c_[[every, every], np.triu_indices(n_columns, 1)]
+    correlation = covariance / sds / sds[:, None]
+    errors = correlation[np.ix_(rows, rows)] * correlation[np.ix_(columns, columns)]
+    errors += correlation[np.ix_(rows, columns)] * correlation[np.ix_(columns, rows)]
+    units = np.where(rows == columns, sds[rows] / 2, sds[rows] * sds[columns])
+    errors *= np.outer(units, units)
+    labels = [f"scale[{name}]" for name in names]
+    labels += [
+        f"covariance[{names[i]}, {names[j]}]" for i, j in zip(rows, columns, strict=True) if i != j
+    ]
+    estimates = np.where(rows == columns, sds[rows], covariance[rows, columns])
+    ranges = np.where(rows == columns, "positive", "real").tolist()
+    if mean is not None:
+        labels, ranges = [f"loc[{name}]" for name in names] + labels, ["real"] * n_columns + ranges
+        estimates, errors = np.r_[mean, estimates], block_diag(covariance, errors)
+    return Summary.from_covariance(title, labels, estimates, errors / n_rows, ranges, alpha)
+
+
+def quantile_summary(
+    law: ProductLaw, covariances: np.ndarray, levels: np.ndarray, names: Sequence[str], alpha: float
+) -> Summary:
+    """Quantiles, with intervals from the normal law of the parameters. That also serves counts."""
+    check_alpha(alpha)
+    estimates, draws = [], []
+    for family, params, covariance in zip(law.families, law.params, covariances, strict=True):
+        size = len(family.free)
+        normals = ndtri(qmc.Sobol(max(size, 1), rng=0).random_base2(12)[:, :size] + 2.0**-31)
+        # A parameter that is not identified, such as t's df for normal data, moves no quantile.
+        variances, axes = np.linalg.eigh(np.nan_to_num(covariance, posinf=0))
+        shifts = normals * np.sqrt(np.maximum(variances, 0)) @ axes.T
+        shifts[:, family.is_shape] = np.clip(shifts[:, family.is_shape], -3, 3)
+        varied = family.params((family.point(params) + shifts)[:, None])
+        estimates.append(family.distribution.ppf(levels, **params))
+        draws.append(
+            np.broadcast_to(family.distribution.ppf(levels, **varied), (len(shifts), len(levels)))
+        )
+    labels = [f"quantile[{level:g}, {name}]" for name in names for level in levels]
+    covariance = block_diag(*(np.cov(own.T) for own in draws))
+    summary = Summary.from_covariance(
+        "Quantiles", labels, np.concatenate(estimates), covariance, ["real"] * len(labels), alpha
+    )
+    lower, upper = np.nanquantile(np.hstack(draws), [alpha / 2, 1 - alpha / 2], axis=0)
+    return replace(summary, lower=lower, upper=upper)

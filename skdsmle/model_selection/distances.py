@@ -1,0 +1,129 @@
+"""The quadratic distance between two laws (Seo 2007, sections 1.3 and 4.2.1)."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial.distance import cdist
+from scipy.special import ndtri
+from sklearn.utils import check_array
+
+from skdsmle.disparity.laws import squared_distances
+from skdsmle.model_selection.densities import (
+    Clouds,
+    characteristic,
+    density_of,
+    sobol_levels,
+)
+from skdsmle.model_selection.pipelines import unwrap
+from skdsmle.smoothing.columns import check_spread, find_columns
+from skdsmle.smoothing.kernel import Scale, is_auto
+from skdsmle.smoothing.rows import Rows, slices
+from skdsmle.solvers.parameters import check_number
+
+H_PER_COLUMN = 0.08  # keeps a few degrees of freedom in one column, and the kernel useful in many
+_EXACT_ROWS = 8192
+_N_FREQUENCIES = 2048
+
+
+def quadratic_distance(
+    X: ArrayLike, other: Any, h: float | str = "auto", *, kernel_scale: str | ArrayLike = "auto"
+) -> float:
+    """Return the integral of the squared difference between two laws, smoothed by one kernel.
+
+    It is exact for samples of up to 8,192 distinct rows, and for normals and their mixtures.
+    Past that, 2,048 evenly spread frequencies stand for the kernel. Other families stand as 8,192
+    evenly spread points.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+    other : array-like or fitted estimator
+        A second sample, or a fitted density of this package.
+    h : float or "auto", default="auto"
+        The kernel's covariance is `h` times the scale matrix of `X`. "auto" is 0.08 local
+        covariances for each column.
+    kernel_scale : "auto", "covariance", float or array-like, default="auto"
+
+    Examples
+    --------
+    >>> round(quadratic_distance([[0.0], [1.0]], [[0.0], [1.0]]), 10)
+    0.0
+    """
+    check_number(h, "h", least=0, integer=False, also=["auto"])
+    if h == 0:
+        raise ValueError("h must be positive: a sample has no density without a kernel.")
+    if hasattr(other, "fit"):
+        other, X = unwrap(other, X)
+        theirs, data = _checked_density(other, X)
+    else:
+        data = check_array(X, dtype=np.float64, input_name="X")
+        sample = check_array(other, dtype=np.float64, order="C", input_name="other")
+        if sample.shape[1] != data.shape[1]:
+            raise ValueError(f"X has {data.shape[1]} columns, but other has {sample.shape[1]}.")
+        theirs = _points(Rows.from_array(sample))
+    rows, names = (
+        Rows.from_array(np.ascontiguousarray(data)),
+        [f"x{j}" for j in range(data.shape[1])],
+    )
+    check_spread(rows, names)
+    columns = find_columns(rows, drop_constant=False, drop_collinear=False)
+    scale = Scale.from_rows(rows, columns, names)
+    size = scale.equivalent_h(H_PER_COLUMN * len(names), kernel_scale) if is_auto(h) else float(h)
+    kernel = scale.kernel(size, kernel_scale)
+    whitener = kernel.whiten(columns.origin + np.diag(np.diag(kernel.root))) / np.diag(kernel.root)
+    ours, theirs = (clouds.mapped(columns.origin, whitener) for clouds in [_points(rows), theirs])
+
+    if max(len(ours.weights), len(theirs.weights)) <= _EXACT_ROWS:
+        distance = _overlap(ours, ours) - 2 * _overlap(ours, theirs) + _overlap(theirs, theirs)
+    else:
+        frequencies = kernel_frequencies(len(names), _N_FREQUENCIES, 1.0)
+        gaps = characteristic(ours, frequencies) - characteristic(theirs, frequencies)
+        distance = float(np.mean(np.abs(gaps) ** 2))
+    return float(max(distance, 0) * np.exp(-kernel.log_volume - len(names) / 2 * np.log(4 * np.pi)))
+
+
+def kernel_frequencies(n_columns: int, size: int, h: float) -> np.ndarray:
+    """Frequencies whose mean cosine at a lag is the kernel N(0, 2 h I) over its peak."""
+    return ndtri(sobol_levels(n_columns, size, seed=1)) / np.sqrt(2 * h)
+
+
+def _checked_density(estimator: Any, X: Any) -> tuple[Clouds, np.ndarray]:
+    density = density_of(estimator)
+    return density.clouds, np.asarray(estimator._check_rows(X), dtype=np.float64)
+
+
+def _points(rows: Rows) -> Clouds:
+    return Clouds(rows.weights / rows.total, rows.values())
+
+
+def _overlap(first: Clouds, second: Clouds) -> float:
+    """The mean of exp(-|x - y|^2 / 4) over two whitened laws, of which `second` may be normals."""
+    if second.covariances is None:
+        return sum(
+            float(
+                first.weights[block]
+                @ np.exp(cdist(first.means[block], second.means, "sqeuclidean") / -4)
+                @ second.weights
+            )
+            for block in slices(len(first.weights), len(second.weights))
+        )
+    if first.covariances is not None:
+        return sum(
+            weight
+            * _overlap(
+                Clouds(np.ones(1), mean[None]),
+                Clouds(second.weights, second.means, second.covariances + own),
+            )
+            for weight, mean, own in zip(first.weights, first.means, first.covariances, strict=True)
+        )
+    total = 0.0
+    for weight, mean, covariance in zip(
+        second.weights, second.means, second.covariances, strict=True
+    ):
+        widened = covariance + 2 * np.eye(len(mean))
+        logs = (
+            squared_distances(first.means, mean, widened) + np.linalg.slogdet(widened / 2).logabsdet
+        )
+        total += weight * float(first.weights @ np.exp(logs / -2))
+    return total
