@@ -322,7 +322,7 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
         by_solution = [solution.per_row(fit.disparity) for solution in solutions]
         self.pearson_residuals_ = reduce(np.maximum, [residuals for residuals, _ in by_solution])
         self.observation_weights_ = reduce(np.minimum, [weights for _, weights in by_solution])
-        trust = np.average(self.observation_weights_, weights=model.frequencies)
+        trust = self.observation_weights_ @ model.frequencies / model.frequencies.sum()
         self._n_trusted = float(max(self.n_samples_ * trust, 1))
         for name in ["location_", "covariance_", "precision_"]:
             self.__dict__.pop(name, None)

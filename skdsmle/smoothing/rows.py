@@ -62,7 +62,7 @@ class Rows:
 
     @classmethod
     def from_array(cls, X: np.ndarray, sample_weight: ArrayLike | None = None) -> Self:
-        """Sort the rows of a C-ordered `X` and merge the equal ones. Several columns are not copied.
+        """Sort the rows of a C-ordered `X` and merge the equal ones, by index where it is wide.
 
         Weights that average under 1, such as shares, are no frequencies: they are scaled up to 1.
         """
