@@ -38,7 +38,8 @@ class Column:
             order = np.argsort(values)
             values, weights = values[order], weights[order]
         _check_values(values, family, name)
-        cumulative = np.r_[0, np.cumsum(weights)] / rows.total
+        cumulative = np.r_[0, np.cumsum(weights)]
+        cumulative /= cumulative[-1]
         anchor = values[weights.argmax()]
         step = _rounding_step(values, weights, anchor) if weights.max() > 1 else 0.0
         return cls(family, values, cumulative, rows.total, step, anchor)
@@ -110,7 +111,7 @@ class Cells:
             edges = family.backward(centre + (places + np.sqrt(0.2)) * width)
         edges, below = _count(column, edges, round_model or family.discrete)
         middle = int(np.clip(np.searchsorted(below, 0.5), 0, len(edges) - 1))
-        return cls(family, edges, np.diff(np.r_[0, below, 1]), kernel, middle)
+        return cls(family, edges, np.maximum(np.diff(np.r_[0, below, 1]), 0), kernel, middle)
 
     def locate(self, values: np.ndarray) -> np.ndarray:
         """The cell of each value."""

@@ -208,7 +208,9 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
         margins, names = self._margins, column_names(self)
         title = f"DSMinDisparity on {self.n_samples_:g} rows"
         if not hasattr(self, "covariance_") or len(names) == 1:
-            return column_summary(title, margins, self._vector_covariances, names, alpha)
+            return column_summary(
+                title, margins, self._vector_covariances, self._n_trusted, names, alpha
+            )
         mean = None if "loc" in margins.families[0].held else self.location_
         return normal_summary(title, mean, self.covariance_, self._n_trusted, names, alpha)
 
@@ -290,7 +292,8 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
             )
 
         if not is_auto(self.contamination):
-            return lowest(float(self.contamination), slice(None))
+            # Rows outside the support have no density at all, and must still fall below it.
+            return max(lowest(float(self.contamination), slice(None)), -1e300)
         level, some = self._law.level(_AUTO_TAIL), slice(None, None, len(X) // 10_000 + 1)
         # If the rows stop well short of the law's tail, their own rim is the better guide.
         enough = frequencies[some].sum() >= 1 / _AUTO_RIM
@@ -326,7 +329,7 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
         self._n_trusted = float(max(self.n_samples_ * trust, 1))
         for name in ["location_", "covariance_", "precision_"]:
             self.__dict__.pop(name, None)
-        self._vector_covariances = fit.covariances
+        self._vector_covariances, self._steps = fit.covariances, model.steps
         if isinstance(model, NormalModel):
             self.location_, self.covariance_ = self.params_["loc"], fit.covariances
             self.params_["scale"] = sds = np.sqrt(np.diag(self.covariance_))
@@ -342,7 +345,7 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
         check_is_fitted(self, "params_")
         columns = np.transpose(list(self.params_.values())).tolist()
         params = [dict(zip(self.params_, values, strict=True)) for values in columns]
-        return ProductLaw(self._families(len(params)), params)
+        return ProductLaw(self._families(len(params)), params, self._steps)
 
     @property
     def _law(self) -> NormalLaw | ProductLaw:

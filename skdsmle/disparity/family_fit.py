@@ -25,6 +25,11 @@ def fit_column(
 
     points = problem.origin + ascent.points * problem.units
     log_models = np.log(problem.models(ascent.points) + _TINY)
+    if not np.abs(np.exp(log_models).sum(axis=1) - 1).min() < 1e-3:
+        raise ValueError(
+            f"The cdf of {family.distribution.name} does not run from 0 to 1 near these data, so "
+            "it cannot be fitted."
+        )
     coverages = problem.comparison.coverage(log_models)
     quartiles = family.distribution.ppf([0.25, 0.75], **family.params(points[:, None]))
     widths = np.broadcast_to(np.ptp(family.forward(quartiles), axis=-1), len(points))
@@ -104,16 +109,19 @@ class _Problem:
 
     def apply(self, points: np.ndarray) -> Update:
         family = self.column.family
+        # Beyond these a shape only chases a limiting family, and a proportion has no digits left.
         limits = np.where(family.is_shape, 40 if family.discrete else 14, 700)
-        points = np.clip(points, -limits, limits)
+        is_proportion = [family.ranges[name] == "proportion" for name in family.free]
+        highest = np.where(is_proportion, 10, limits)
+        points = np.clip(points, -limits, highest)
         logs, scores, information = self._scores(points)
         values, pulls = self.comparison(logs)
         valid = np.isfinite(values) & np.isfinite(information).all(axis=(1, 2))
         gradients = np.where(valid[:, None], (scores @ pulls[..., None])[..., 0], 0)
-        gradients[(np.abs(points) == limits) & (gradients * points > 0)] = 0
-        information = np.where(valid[:, None, None], information, 0) + 1e-9 * np.eye(
-            points.shape[1]
-        )
+        blocked = np.where(gradients > 0, points == highest, points == -limits)
+        gradients[blocked] = 0
+        is_open = valid[:, None, None] & ~blocked[:, None] & ~blocked[..., None]
+        information = np.where(is_open, information, 0) + 1e-9 * np.eye(points.shape[1])
         # A scoring step, which goes no further than the information can be trusted.
         steps = np.linalg.solve(information, gradients[..., None])[..., 0]
         lengths = np.maximum(

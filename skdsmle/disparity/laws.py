@@ -58,16 +58,30 @@ class NormalLaw:
 
 @dataclass(frozen=True)
 class ProductLaw:
-    """Independent columns, each with a family and its parameters."""
+    """Independent columns, each with a family, its parameters and its rounding step."""
 
     families: list[Family]
     params: list[dict[str, Any]]
+    steps: np.ndarray
 
     def log_density(self, X: np.ndarray) -> np.ndarray:
-        return np.sum(
-            [family.log_density(column, params) for family, params, column in self._with(X.T)],
-            axis=0,
-        )
+        total = np.zeros(len(X))
+        for family, params, (column, step) in self._with(zip(X.T, self.steps, strict=True)):
+            # A zero that came from rounding stands for a small value, which has a density.
+            low, high = family.support
+            inward = step / 4 * ((column == low) * 1.0 - (column == high)) if step else 0
+            total += family.log_density(column + inward, params)
+        return total
+
+    def unrounded(self, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Replace each rounded value by a draw from the law, among the values that round to it."""
+        X = X.copy()
+        for place in np.flatnonzero(self.steps):
+            law = self.families[place].distribution(**self.params[place])
+            low, high = law.cdf(X[:, place] + self.steps[place] * np.array([[-0.5], [0.5]]))
+            levels = low + (high - low) * rng.random(len(X))
+            X[:, place] = np.where(high - low > 1e-12, law.ppf(levels), X[:, place])
+        return X
 
     def l2_scores(self, X: np.ndarray) -> np.ndarray:
         """2 f(x) less the integral of f squared, for each row, on the kernel's scale."""

@@ -70,6 +70,11 @@ class NormalModel:
         scale = Scale.from_local(rows, columns, names, "full", starts.covariances[0], rounding)
         return cls(X, frequencies, scale, settings, starts, held)
 
+    @property
+    def steps(self) -> np.ndarray:
+        """The rounding that the model shares with the data: none, as the kernel hides it."""
+        return np.zeros(self.X.shape[1])
+
     def fit(self, h: float | None, kernel_scale: str | ArrayLike) -> Fit:
         scale, n_columns = self.scale, len(self.scale.local)
         if h is None:
@@ -128,6 +133,11 @@ class ColumnModel:
         return cls(
             X, frequencies, scale, settings, columns, [family_starts(column) for column in columns]
         )
+
+    @property
+    def steps(self) -> np.ndarray:
+        """The step to which each continuous column was rounded, or 0."""
+        return np.array([0 if column.family.discrete else column.step for column in self.columns])
 
     def fit(self, h: float | None, kernel_scale: str | ArrayLike) -> Fit:
         if h is not None:

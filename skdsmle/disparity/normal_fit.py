@@ -56,6 +56,8 @@ def fit_normal(
         points[:, block] = frame.whiten(X[block])
     masses, fit = frequencies / frequencies.sum(), _Normal(frame, held, settings)
     origin = scale.columns.origin
+    if settings.disparity.weights(np.array([np.inf])).all():
+        starts = starts.classical()
     means = frame.whiten(scale.columns.restore_points(starts.means))
     means, covariances = means.T, frame.whiten_covariance(starts.covariances)
 

@@ -24,6 +24,10 @@ class Starts:
     share: float
     direction: np.ndarray
 
+    def classical(self) -> "Starts":
+        """The start for a disparity that doubts no row."""
+        return Starts(self.means[-1:], self.covariances[-1:], 1.0, 0 * self.direction)
+
 
 def normal_starts(rows: Rows, kept: np.ndarray, rounding: np.ndarray) -> Starts:
     """Find the narrowest normal that describes half the rows or more, on the `kept` columns."""
@@ -48,6 +52,7 @@ def normal_starts(rows: Rows, kept: np.ndarray, rounding: np.ndarray) -> Starts:
         distances = search.distances(members)
         members = distances <= np.partition(distances, search.half, axis=1)[:, [search.half]]
     factors = np.median(search.distances(members), axis=1) / (2 * gammaincinv(n_columns / 2, 0.5))
+    factors = np.maximum(factors, 1e-6)
     for _ in range(4):
         members, factors = search.reweighted(members, factors)
         distinct = _distinct(members, 0.01)
@@ -60,7 +65,7 @@ def normal_starts(rows: Rows, kept: np.ndarray, rounding: np.ndarray) -> Starts:
     )
     means, covariances = search.moments(members)
     share = min(members[0].mean() / _KEPT, 1.0)
-    direction = (means[-1] - means[0]) * (share < 0.9)
+    direction = (means[-1] - means[0]) * (share < 0.9 and size > 10 * n_columns)
     covariances *= factors[:, None, None] * units * units.T
     return Starts(centre.T + means * units.T, covariances, share, direction * units[:, 0])
 
@@ -125,6 +130,8 @@ class _Concentration:
         counts, used = members.sum(axis=1, keepdims=True), 1 if self.diagonal else n_columns
         spare = np.maximum(counts - used, 1)
         limits = n_columns * (counts + 1) / spare * fdtri(n_columns, spare, _KEPT)
+        # A subset that was chosen for being narrow is more so the fewer rows there were to choose.
+        limits *= 1 + 3 * (used + 1) / counts
         outside = distances > np.maximum(
             limits, np.partition(distances, self.half, axis=1)[:, [self.half]]
         )
@@ -132,7 +139,10 @@ class _Concentration:
         bounded = whitened / np.sqrt(distances + 1)[:, None]
         directions = np.einsum("bij,bj->bi", bounded, outside | ~members)
         along = np.einsum("bi,bij->bj", directions, whitened)
-        far = along > 3.5 * np.linalg.norm(directions, axis=1, keepdims=True)
+        far = (
+            along
+            > 3.5 * np.linalg.norm(directions, axis=1, keepdims=True) * (counts + 3 * used) / spare
+        )
         outside |= far & ((far | outside).mean(axis=1, keepdims=True) < 0.5)
         retained = gammainc(n_columns / 2 + 1, limits[:, 0] / 2) / gammainc(
             n_columns / 2, limits[:, 0] / 2

@@ -19,12 +19,19 @@ MAX_SUMMARY_COLUMNS = 75
 def normal_vector_covariances(family: Family, scales: np.ndarray, n_rows: float) -> np.ndarray:
     """For each column of a normal, the covariance of its free location and log scale."""
     variances = {"loc": scales**2 / n_rows, "scale": np.full(len(scales), 0.5 / n_rows)}
-    stacked = np.array([variances[name] for name in family.free]).reshape(-1, len(scales))
+    stacked = np.array([variances[name] for name in family.free]).reshape(
+        len(family.free), len(scales)
+    )
     return stacked.T[..., None] * np.eye(len(family.free))
 
 
 def column_summary(
-    title: str, law: ProductLaw, covariances: np.ndarray, names: Sequence[str], alpha: float
+    title: str,
+    law: ProductLaw,
+    covariances: np.ndarray,
+    n_rows: float,
+    names: Sequence[str],
+    alpha: float,
 ) -> Summary:
     """The free parameters of independent columns."""
     labels, estimates, ranges, blocks = [], [], [], []
@@ -37,7 +44,9 @@ def column_summary(
         slopes = family.slopes(params)
         blocks.append(covariance * np.outer(slopes, slopes))
     matrix = block_diag(*blocks)[: len(labels), : len(labels)]
-    return Summary.from_covariance(title, labels, np.array(estimates), matrix, ranges, alpha)
+    return Summary.from_covariance(
+        title, labels, np.array(estimates), matrix, ranges, alpha, n_rows
+    )
 
 
 def normal_summary(
@@ -73,7 +82,7 @@ def normal_summary(
     if mean is not None:
         labels, ranges = [f"loc[{name}]" for name in names] + labels, ["real"] * n_columns + ranges
         estimates, errors = np.r_[mean, estimates], block_diag(covariance, errors)
-    return Summary.from_covariance(title, labels, estimates, errors / n_rows, ranges, alpha)
+    return Summary.from_covariance(title, labels, estimates, errors / n_rows, ranges, alpha, n_rows)
 
 
 def quantile_summary(

@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import stdtr, stdtrit
 
 from skdsmle.inference.links import LINKS
 from skdsmle.inference.table import Table
@@ -48,14 +48,18 @@ class Summary(Table):
         covariance: np.ndarray,
         ranges: Sequence[str],
         alpha: float,
+        n_rows: float = np.inf,
     ) -> Self:
         """Make Wald intervals, on a scale that keeps each inside its parameter's range.
 
-        A range is "real", "positive" or "proportion".
+        A range is "real", "positive" or "proportion". With `n_rows`, the intervals are Student's,
+        and exact for a normal's mean.
         """
         check_alpha(alpha)
         std_error = np.sqrt(np.maximum(np.diag(covariance), 0))
-        reach = np.outer([-1, 1], -ndtri(alpha / 2) * std_error)
+        dof = float(np.clip(n_rows - 1, 1, 1e12))
+        widened = std_error * np.sqrt(1 + 1 / dof)
+        reach = np.outer([-1, 1], -stdtrit(dof, alpha / 2) * widened)
         ends = np.empty_like(reach)
         with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
             for name, link in LINKS.items():
@@ -63,7 +67,7 @@ class Summary(Table):
                 ends[:, own] = link.inverse(
                     link.forward(estimate[own]) + link.slope(estimate[own]) * reach[:, own]
                 )
-            p_value = 2 * ndtr(-np.abs(estimate) / std_error)
+            p_value = 2 * stdtr(dof, -np.abs(estimate) / widened)
         labels = np.array(names, dtype=object)
         return cls(labels, estimate, std_error, ends[0], ends[1], p_value, covariance, alpha, title)
 

@@ -15,7 +15,8 @@ from skdsmle.mixture.covariance_types import COVARIANCE_TYPES
 from skdsmle.mixture.gaussians import Gaussians, Mixture
 from skdsmle.mixture.layout import Layout
 from skdsmle.mixture.standard_errors import scores
-from skdsmle.smoothing.rows import slices
+from skdsmle.smoothing.rounding import rounding_variance
+from skdsmle.smoothing.rows import Rows, slices
 
 
 def density_of(estimator: Any) -> "GaussianDensity | ProductDensity":
@@ -89,6 +90,12 @@ class GaussianDensity:
         origin, matrix = self._frame
         return (X[:, self.layout.kept_columns] - origin) @ matrix.T
 
+    def without_rounding(self, rows: Rows) -> tuple[Rows, float]:
+        """Rows whose rounding a test will not see, if it adds this variance to its kernel."""
+        kept, matrix = self.layout.kept_columns, self._frame[1]
+        rounding = rounding_variance(rows, hide_heaps=False)[kept]
+        return rows, float(2 * np.linalg.eigvalsh(matrix * rounding @ matrix.T)[-1])
+
     def characteristic(self, frequencies: np.ndarray) -> np.ndarray:
         """The characteristic function in those coordinates, with a frequency to a row."""
         return characteristic(self._clouds(self._kept).mapped(*self._frame), frequencies)
@@ -130,6 +137,14 @@ class ProductDensity:
         return np.transpose(
             [self._normal_scores(place, column) for place, column in enumerate(X.T)]
         )
+
+    def without_rounding(self, rows: Rows) -> tuple[Rows, float]:
+        if not self.law.steps.any():
+            return rows, 0.0
+        copies = np.ceil(rows.weights * min(1, 2e6 / rows.total)).astype(np.intp)
+        values = self.law.unrounded(rows.values().repeat(copies, axis=0), np.random.default_rng(0))
+        # A draw that stands for several rows has the noise of one, so it counts as one.
+        return Rows.from_array(values, np.minimum(rows.weights / copies, 1).repeat(copies)), 0.0
 
     def _normal_scores(self, place: int, values: np.ndarray) -> np.ndarray:
         family, params = self.law.families[place], self.law.params[place]

@@ -49,9 +49,12 @@ def goodness_of_fit(
             f"goodness_of_fit serves at most {MAX_PARAMETERS:,} parameters, and this fit has "
             f"{density.n_parameters:,}."
         )
+    rows, widening = density.without_rounding(Rows.from_array(data, sample_weight))
     n_columns = density.coordinates(data[:1]).shape[1]
     frequencies = kernel_frequencies(
-        n_columns, _N_FREQUENCIES // (4 if n_columns == 1 else 1), H_PER_COLUMN * n_columns
+        n_columns,
+        _N_FREQUENCIES // (4 if n_columns == 1 else 1),
+        H_PER_COLUMN * n_columns + widening,
     )
     expected = density.characteristic(frequencies)
     expected = np.r_[expected.real, expected.imag]
@@ -77,7 +80,6 @@ def goodness_of_fit(
         frequencies
     )
 
-    rows = Rows.from_array(data, sample_weight)
     totals = np.sum(
         [
             rows.weights[block] @ features(rows.values(block))

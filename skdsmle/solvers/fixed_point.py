@@ -43,7 +43,7 @@ class Ascent:
 
     def __init__(self, apply: Map, starts: np.ndarray, tol: float) -> None:
         n_starts, size = starts.shape
-        memory = int(np.clip(_MEMORY_BUDGET // starts.size, 2, _MEMORY))
+        memory = int(np.clip(_MEMORY_BUDGET // max(starts.size, 1), 2, _MEMORY))
         # Past changes in the point, and the falls in the gradient and in the step that they made.
         self._moves, self._gradient_falls, self._step_falls = np.zeros((3, n_starts, memory, size))
         self._ages = np.tile(-np.arange(memory, 0, -1), (n_starts, 1))

@@ -144,3 +144,23 @@ def test_a_freed_location_is_estimated():
 def test_what_a_family_cannot_take_is_named(settings, values, message):
     with pytest.raises(ValueError, match=message):
         DSMinDisparity(**settings).fit(np.reshape(values, (-1, 1)))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_fractional_weights(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.gamma(3, size=(500, 1))
+    weighted = DSMinDisparity("gamma").fit(X, sample_weight=rng.uniform(0.9, 1.1, 500))
+    assert_allclose(weighted.params_["a"], DSMinDisparity("gamma").fit(X).params_["a"], rtol=0.02)
+
+
+def test_zeros_from_rounding_are_ordinary_rows():
+    X = np.random.default_rng(0).gamma(2, 2, (2000, 1)).round()
+    model = DSMinDisparity("gamma", contamination=0.01).fit(X)
+    assert np.isfinite(model.decision_function(X)).all()
+    assert model.predict([[0], [40]]).tolist() == [1, -1]
+
+
+def test_a_cdf_that_leaves_the_unit_interval_is_refused():
+    with pytest.raises(ValueError, match="cdf"):
+        DSMinDisparity("vonmises").fit(stats.vonmises.rvs(2, size=(500, 1), random_state=0))

@@ -182,3 +182,26 @@ def test_held_parameters(rng):
     model = DSMinDisparity(fixed={"loc": [1, 1.1]}).fit(X)
     assert_allclose(location_and_scale(model), [1, 1.1, 2, 2], rtol=0.06)
     assert model.summary().names.tolist() == ["scale[x0]", "scale[x1]", "covariance[x0, x1]"]
+
+
+@pytest.mark.parametrize(
+    "shape", [(10, 1), (15, 2), (20, 5), (30, 10), (60, 20), (100, 20), (60, 5)]
+)
+def test_small_clean_samples_keep_their_rows_and_lose_gross_outliers(rng, shape):
+    doubted = []
+    for X in rng.normal(size=(15, *shape)):
+        doubted.append(np.mean(DSMinDisparity().fit(X).observation_weights_ < 0.1))
+        X[:2] += 30
+        assert DSMinDisparity().fit(X).observation_weights_[:2].max() == 0
+    assert np.mean(doubted) < 0.04
+
+
+@pytest.mark.parametrize("n_columns", [2, 3, 7])
+def test_pearsons_disparity_doubts_no_row_in_any_dimension(rng, n_columns):
+    X = rng.normal(10 * (np.arange(500) < 100)[:, None], size=(500, n_columns))
+    assert DSMinDisparity(disparity="pearson_chi_square").fit(X).location_.min() > 1.5
+
+
+def test_a_majority_of_ties_is_the_fit(rng):
+    model = DSMinDisparity().fit(rng.gamma(3, 2, (1000, 1)) * (rng.random((1000, 1)) > 0.6))
+    assert_allclose(location_and_scale(model), 0, atol=0.01)

@@ -44,6 +44,13 @@ def test_the_distance_in_several_columns_matches_the_double_sum():
         (DSMinDisparity(), lambda rng: rng.normal(size=(300, 2)) @ [[1, 5], [0, 1]]),
         (DSMinDisparity("gamma"), lambda rng: rng.gamma(2, size=(300, 1))),
         (DSMinDisparity("poisson"), lambda rng: rng.poisson(3, (300, 1))),
+        (DSMinDisparity("nbinom"), lambda rng: rng.poisson(0.5, (500, 1))),
+        (DSMinDisparity("gamma"), lambda rng: rng.gamma(1.2, 2, (1000, 1)).round()),
+        (
+            DSMinDisparity("gamma", fixed={"a": 2, "scale": 1}),
+            lambda rng: rng.gamma(2, size=(300, 1)),
+        ),
+        (DSMinDisparity(), lambda rng: rng.normal(size=(1000, 1)).round()),
         (DSMixture(2), lambda rng: rng.normal(4 * rng.integers(2, size=(300, 1)))),
     ],
 )
