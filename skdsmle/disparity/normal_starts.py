@@ -53,8 +53,9 @@ def normal_starts(rows: Rows, kept: np.ndarray, rounding: np.ndarray) -> Starts:
         members = distances <= np.partition(distances, search.half, axis=1)[:, [search.half]]
     factors = np.median(search.distances(members), axis=1) / (2 * gammaincinv(n_columns / 2, 0.5))
     factors = np.maximum(factors, 1e-6)
-    for _ in range(4):
-        members, factors = search.reweighted(members, factors)
+    for step in range(4):
+        # Outliers still inflate the first factors, which makes that step lenient enough.
+        members, factors = search.reweighted(members, factors, lenient=step > 0)
         distinct = _distinct(members, 0.01)
         members, factors = members[distinct], factors[distinct]
     order = search.ranked(members, factors)
@@ -121,7 +122,9 @@ class _Concentration:
         whitened = self._whitened(members)
         return np.einsum("bij,bij->bj", whitened, whitened)
 
-    def reweighted(self, members: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def reweighted(
+        self, members: np.ndarray, factors: np.ndarray, *, lenient: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Keep the rows that each subset's normal, widened by its factor, would predict."""
         n_columns = len(self.points)
         whitened = self._whitened(members) / np.sqrt(factors)[:, None, None]
@@ -129,9 +132,11 @@ class _Concentration:
         # A row outside the subset has Hotelling's law, which is wider than the chi-square.
         counts, used = members.sum(axis=1, keepdims=True), 1 if self.diagonal else n_columns
         spare = np.maximum(counts - used, 1)
-        limits = n_columns * (counts + 1) / spare * fdtri(n_columns, spare, _KEPT)
+        limits = (
+            n_columns * (counts + 1) / spare * fdtri(n_columns, spare, _KEPT if lenient else 0.95)
+        )
         # A subset that was chosen for being narrow is more so the fewer rows there were to choose.
-        limits *= 1 + 3 * (used + 1) / counts
+        limits *= 1 + 3 * lenient * (used + 1) / counts
         outside = distances > np.maximum(
             limits, np.partition(distances, self.half, axis=1)[:, [self.half]]
         )
@@ -139,10 +144,8 @@ class _Concentration:
         bounded = whitened / np.sqrt(distances + 1)[:, None]
         directions = np.einsum("bij,bj->bi", bounded, outside | ~members)
         along = np.einsum("bi,bij->bj", directions, whitened)
-        far = (
-            along
-            > 3.5 * np.linalg.norm(directions, axis=1, keepdims=True) * (counts + 3 * used) / spare
-        )
+        reach = 3.5 * ((counts + 3 * used) / spare if lenient else 1)
+        far = along > reach * np.linalg.norm(directions, axis=1, keepdims=True)
         outside |= far & ((far | outside).mean(axis=1, keepdims=True) < 0.5)
         retained = gammainc(n_columns / 2 + 1, limits[:, 0] / 2) / gammainc(
             n_columns / 2, limits[:, 0] / 2

@@ -13,7 +13,6 @@ from skdsmle.model_selection.pipelines import unwrap
 from skdsmle.smoothing.rows import Rows, slices
 
 MAX_PARAMETERS = 1500
-_N_FREQUENCIES = 256
 
 
 @dataclass(frozen=True)
@@ -51,11 +50,8 @@ def goodness_of_fit(
         )
     rows, widening = density.without_rounding(Rows.from_array(data, sample_weight))
     n_columns = density.coordinates(data[:1]).shape[1]
-    frequencies = kernel_frequencies(
-        n_columns,
-        _N_FREQUENCIES // (4 if n_columns == 1 else 1),
-        H_PER_COLUMN * n_columns + widening,
-    )
+    n_frequencies = 64 if n_columns == 1 else 128 if n_columns <= 3 else 256
+    frequencies = kernel_frequencies(n_columns, n_frequencies, H_PER_COLUMN * n_columns + widening)
     expected = density.characteristic(frequencies)
     expected = np.r_[expected.real, expected.imag]
 
