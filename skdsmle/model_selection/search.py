@@ -174,6 +174,11 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
     aic = _delegated("aic")
     bic = _delegated("bic")
 
+    @property
+    def offset_(self) -> float:
+        """The best estimator's threshold, if it flags outliers."""
+        return self.best_estimator_.offset_
+
     def __sklearn_tags__(self) -> Tags:
         return deepcopy(get_tags(self.estimator))
 

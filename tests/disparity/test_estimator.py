@@ -19,6 +19,7 @@ X = np.random.default_rng(0).gamma(3, 2, (400, 2))
 @parametrize_with_checks(
     [
         DSMinDisparity(),
+        BandwidthSearch(DSMinDisparity(), h_grid=[0.2, 0.5], cv=2),
         DSMinDisparity(method="weighted_likelihood", contamination=0.1),
         DSMinDisparity("logistic", contamination=0.1),
     ]
