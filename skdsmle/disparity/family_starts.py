@@ -18,7 +18,7 @@ def family_starts(column: Column) -> np.ndarray:
     """Match quantiles, or for counts their mean and sd, on a grid of shapes that closes in."""
     family = column.family
     targets = column.quantiles(_DATA_LEVELS.ravel()).reshape(_DATA_LEVELS.shape)
-    shapes = [name for name in family.free if name not in {"loc", "scale"}]
+    shapes = list(itertools.compress(family.free, family.is_shape))
     size = {0: 1, 1: 15, 2: 11}.get(len(shapes), 5)
     grid = np.array(list(itertools.product(np.linspace(-1, 1, size), repeat=len(shapes))))
     reach = np.array([1.0 if family.ranges[name] == "real" else 4.0 for name in shapes])

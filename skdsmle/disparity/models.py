@@ -60,7 +60,7 @@ class NormalModel:
                 f"{X.shape[1]}. Use 'norm', which fits each column alone."
             )
         held = _held(families)
-        rows = Rows.from_array(X, None if (frequencies == 1).all() else frequencies)
+        rows = Rows.from_array(X, frequencies)
         check_spread(rows, names)
         columns = find_columns(
             rows, drop_constant=held.mean is None, drop_collinear=held.mean is None
@@ -110,11 +110,12 @@ class ColumnModel:
         names: Sequence[str],
         settings: Settings,
     ) -> Self:
-        weights = None if (frequencies == 1).all() else frequencies
-        by_column = [Rows.from_array(np.ascontiguousarray(own[:, None]), weights) for own in X.T]
+        by_column = [
+            Rows.from_array(np.ascontiguousarray(own[:, None]), frequencies) for own in X.T
+        ]
         columns = [Column.from_rows(*each) for each in zip(by_column, families, names, strict=True)]
         # The kernel's scale is judged on a sample, which stands for all the rows.
-        rows = by_column[0] if len(columns) == 1 else Rows.from_array(X, weights)
+        rows = by_column[0] if len(columns) == 1 else Rows.from_array(X, frequencies)
         sample = rows.sample
         points = np.transpose(
             [

@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 from scipy.ndimage import map_coordinates
 from scipy.special import ndtri
-from scipy.stats import qmc
 
 from skdsmle.smoothing.grid import bin_points
 from skdsmle.smoothing.rows import slices
+from skdsmle.smoothing.sobol import sobol_levels
 from skdsmle.solvers.threads import map_blocks
 
 _WINDOW = {1: 60.0, 2: 15.0}  # sds of the start; rows beyond are outliers whatever the fit
@@ -122,8 +122,7 @@ def model_nodes(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """As `Grid.nodes`, on Sobol points from a normal a little wider than the smoothed start."""
     n_columns = len(points)
-    sobol = qmc.Sobol(n_columns, rng=seed).random_base2(int(np.log2(n_nodes)) - 1)
-    normals = ndtri(sobol + 2.0**-31).T
+    normals = ndtri(sobol_levels(n_columns, n_nodes // 2, seed)).T
     normals = np.hstack([normals, -normals])
     root = np.linalg.cholesky(covariance * (1 + 2 / n_columns))
     offsets = root @ normals

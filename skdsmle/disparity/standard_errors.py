@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import ndtri
-from scipy.stats import qmc
 
 from skdsmle.disparity.families import Family
 from skdsmle.disparity.laws import ProductLaw
 from skdsmle.inference import Summary
 from skdsmle.inference.summary import check_alpha
+from skdsmle.smoothing.sobol import sobol_levels
 
 MAX_SUMMARY_COLUMNS = 75
 
@@ -93,7 +93,7 @@ def quantile_summary(
     estimates, draws = [], []
     for family, params, covariance in zip(law.families, law.params, covariances, strict=True):
         size = len(family.free)
-        normals = ndtri(qmc.Sobol(max(size, 1), rng=0).random_base2(12)[:, :size] + 2.0**-31)
+        normals = ndtri(sobol_levels(max(size, 1), 2**12)[:, :size])
         # A parameter that is not identified, such as t's df for normal data, moves no quantile.
         variances, axes = np.linalg.eigh(np.nan_to_num(covariance, posinf=0))
         shifts = normals * np.sqrt(np.maximum(variances, 0)) @ axes.T

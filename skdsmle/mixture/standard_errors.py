@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import ndtri
-from scipy.stats import qmc
 
 from skdsmle.inference import Summary
 from skdsmle.inference.sandwich import sandwich, transform_covariance
@@ -18,6 +17,7 @@ from skdsmle.mixture.bandwidth import variance_floors
 from skdsmle.mixture.gaussians import Gaussians, Mixture, normalise
 from skdsmle.mixture.layout import Layout
 from skdsmle.smoothing.nodes import Nodes, monte_carlo_nodes, sigma_point_nodes
+from skdsmle.smoothing.sobol import sobol_levels
 
 MAX_PARAMETERS = 3000
 _MAX_SIGMA_COLUMNS = 15
@@ -96,8 +96,7 @@ def _normals(n_components: int, n_columns: int, n_parameters: int) -> np.ndarray
     """Standard normal Sobol points for each component, enough to fill the information matrix."""
     size = max(n_parameters, 1)
     wanted = max(min(_WORK / size**2 / n_components, 2**12), 12 * size / n_components, 512)
-    sobol = qmc.Sobol(n_columns, rng=0).random_base2(int(np.ceil(np.log2(wanted))))
-    normals = ndtri(sobol + 2.0**-31).T
+    normals = ndtri(sobol_levels(n_columns, wanted)).T
     normals -= normals.mean(axis=1, keepdims=True)
     return normals / normals.std(axis=1, keepdims=True)
 

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.special import ndtri
-from scipy.stats import qmc
 from sklearn.utils.validation import check_is_fitted
 
 from skdsmle.disparity import DSMinDisparity
@@ -17,6 +16,7 @@ from skdsmle.mixture.layout import Layout
 from skdsmle.mixture.standard_errors import scores
 from skdsmle.smoothing.rounding import rounding_variance
 from skdsmle.smoothing.rows import Rows, slices
+from skdsmle.smoothing.sobol import sobol_levels
 
 
 def density_of(estimator: Any) -> "GaussianDensity | ProductDensity":
@@ -34,11 +34,6 @@ def density_of(estimator: Any) -> "GaussianDensity | ProductDensity":
     is_fixed = np.array([[True], ["loc" in held], ["scale" in held]])
     mixture = Mixture(np.ones(1), law.mean[None], law.covariance[None])
     return GaussianDensity(mixture, Layout(COVARIANCE_TYPES["full"], is_fixed, law.kept))
-
-
-def sobol_levels(n_columns: int, size: int, seed: int = 0) -> np.ndarray:
-    """At least `size` evenly spread points strictly inside the unit cube."""
-    return qmc.Sobol(n_columns, rng=seed).random_base2(int(np.ceil(np.log2(size)))) + 2.0**-31
 
 
 @dataclass(frozen=True)

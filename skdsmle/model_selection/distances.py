@@ -13,12 +13,12 @@ from skdsmle.model_selection.densities import (
     Clouds,
     characteristic,
     density_of,
-    sobol_levels,
 )
 from skdsmle.model_selection.pipelines import unwrap
 from skdsmle.smoothing.columns import check_spread, find_columns
 from skdsmle.smoothing.kernel import Scale, is_auto
 from skdsmle.smoothing.rows import Rows, slices
+from skdsmle.smoothing.sobol import sobol_levels
 from skdsmle.solvers.parameters import check_number
 
 H_PER_COLUMN = 0.08  # keeps a few degrees of freedom in one column, and the kernel useful in many

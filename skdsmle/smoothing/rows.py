@@ -69,7 +69,8 @@ class Rows:
         weights = check_weights(sample_weight, len(X))
         if not weights.all():
             X, weights = X[weights > 0], weights[weights > 0]
-        if sample_weight is None and X.shape[1] == 1:
+        weighted = sample_weight is not None and (weights != 1).any()
+        if not weighted and X.shape[1] == 1:
             # One column can be sorted itself, which is twice as fast.
             X, index = np.sort(X, axis=0), np.arange(len(X))
             low, high, is_first = X[0], X[-1], np.r_[True, X[1:, 0] != X[:-1, 0]]
@@ -77,7 +78,7 @@ class Rows:
             low, high = _column_range(X)
             index, tied = _sort_by_projection(X, low, high)
             is_first = _first_copies(X, index, tied)
-        if sample_weight is not None:
+        if weighted:
             weights = weights[index] / min(weights.mean(), 1)
         if not is_first.all():
             firsts = np.flatnonzero(is_first)
