@@ -7,8 +7,8 @@ from typing import TypeVar
 import numpy as np
 
 from skdsmle.mixture.covariance_types import CovarianceType
-from skdsmle.mixture.gaussians import Gaussians, Mixture, n_monomials, normalise
 from skdsmle.smoothing.algebra import Full
+from skdsmle.smoothing.gaussians import Gaussians, Mixture, n_monomials, normalise
 from skdsmle.smoothing.kernel import Kernel
 
 Result = TypeVar("Result")

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from skdsmle.mixture.gaussians import Gaussians, Mixture, normalise
 from skdsmle.smoothing.algebra import Full
 from skdsmle.smoothing.columns import Columns
+from skdsmle.smoothing.gaussians import Gaussians, Mixture, normalise
 from skdsmle.smoothing.nodes import make_nodes
 from skdsmle.smoothing.rows import Rows
 from skdsmle.solvers.threads import block_threads, map_blocks

@@ -15,12 +15,12 @@ from skdsmle.inference import Summary
 from skdsmle.mixture.covariance_types import COVARIANCE_TYPES, CovarianceType
 from skdsmle.mixture.density import Density, draw
 from skdsmle.mixture.fitting import CollapseError, Fit, Fitter
-from skdsmle.mixture.gaussians import Gaussians, Mixture
 from skdsmle.mixture.given import Given, Reader
 from skdsmle.mixture.layout import Layout
 from skdsmle.mixture.settings import Settings, check_parameters
 from skdsmle.mixture.standard_errors import summarise
 from skdsmle.smoothing.columns import Columns, check_spread, find_columns
+from skdsmle.smoothing.gaussians import Gaussians, Mixture
 from skdsmle.smoothing.kernel import MAX_FULL_COLUMNS, Scale, is_auto
 from skdsmle.smoothing.protocol import SmoothedEstimator
 from skdsmle.smoothing.rows import Rows, check_weights

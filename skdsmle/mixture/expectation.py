@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skdsmle.mixture.gaussians import Gaussians, monomials, n_monomials, normalise
 from skdsmle.smoothing.algebra import Full
+from skdsmle.smoothing.gaussians import Gaussians, monomials, n_monomials, normalise
 from skdsmle.smoothing.laplace import local_laplace
 from skdsmle.smoothing.nodes import Nodes
 from skdsmle.solvers.threads import map_blocks

@@ -20,10 +20,10 @@ from skdsmle.mixture.bandwidth import (
 )
 from skdsmle.mixture.climb import climb
 from skdsmle.mixture.em import Model
-from skdsmle.mixture.gaussians import Mixture
 from skdsmle.mixture.search import Candidates, find_candidates
 from skdsmle.mixture.settings import Settings
 from skdsmle.smoothing.algebra import Full
+from skdsmle.smoothing.gaussians import Mixture
 from skdsmle.smoothing.kernel import Kernel, Scale
 from skdsmle.smoothing.nodes import Nodes, make_nodes
 

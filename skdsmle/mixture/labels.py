@@ -11,8 +11,8 @@ from sklearn.mixture import GaussianMixture
 
 from skdsmle.mixture.covariance_types import COVARIANCE_TYPES
 from skdsmle.mixture.estimator import DSMixture
-from skdsmle.mixture.gaussians import Mixture
 from skdsmle.mixture.layout import Layout
+from skdsmle.smoothing.gaussians import Mixture
 from skdsmle.solvers.parameters import column_names
 
 AnyMixture: TypeAlias = DSMixture | GaussianMixture

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from skdsmle.mixture.covariance_types import CovarianceType
-from skdsmle.mixture.gaussians import Mixture
+from skdsmle.smoothing.gaussians import Mixture
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import entr
 
 from skdsmle.mixture.density import row_terms
-from skdsmle.mixture.gaussians import Gaussians, Mixture, normalise
 from skdsmle.smoothing.algebra import Full
+from skdsmle.smoothing.gaussians import Gaussians, Mixture, normalise
 from skdsmle.smoothing.nodes import Nodes
 from skdsmle.smoothing.rows import slices
 

@@ -14,8 +14,8 @@ from scipy.special import ndtri
 from skdsmle.inference import Summary
 from skdsmle.inference.sandwich import sandwich, transform_covariance
 from skdsmle.mixture.bandwidth import variance_floors
-from skdsmle.mixture.gaussians import Gaussians, Mixture, normalise
 from skdsmle.mixture.layout import Layout
+from skdsmle.smoothing.gaussians import Gaussians, Mixture, normalise
 from skdsmle.smoothing.nodes import Nodes, monte_carlo_nodes, sigma_point_nodes
 from skdsmle.smoothing.sobol import sobol_levels
 

@@ -11,9 +11,9 @@ from skdsmle.disparity import DSMinDisparity
 from skdsmle.disparity.laws import NormalLaw, ProductLaw
 from skdsmle.mixture import DSMixture
 from skdsmle.mixture.covariance_types import COVARIANCE_TYPES
-from skdsmle.mixture.gaussians import Gaussians, Mixture
 from skdsmle.mixture.layout import Layout
 from skdsmle.mixture.standard_errors import scores
+from skdsmle.smoothing.gaussians import Gaussians, Mixture
 from skdsmle.smoothing.rounding import rounding_variance
 from skdsmle.smoothing.rows import Rows, slices
 from skdsmle.smoothing.sobol import sobol_levels

@@ -44,7 +44,7 @@ class DofCurve:
         """Values of h that span the range, with the one that meets `target`."""
         if self.most <= LEAST_DOF:
             raise ValueError(
-                f"criterion='sdof' needs 5 <= sDOF <= n / 5, which no h meets with "
+                f"This criterion needs 5 <= sDOF <= n / 5, which no h meets with "
                 f"n_samples={self.scale.rows.total:g}; it needs over 25. Use criterion='cv'."
             )
         # Aiming a little inside the ends keeps the root finder's error from crossing them.
@@ -58,7 +58,7 @@ class DofCurve:
         inside = (dofs >= LEAST_DOF) & (dofs <= self.most)
         if not inside.any():
             raise ValueError(
-                f"criterion='sdof' needs 5 <= sDOF <= n / 5 = {self.most:g}, but h from "
+                f"This criterion needs 5 <= sDOF <= n / 5 = {self.most:g}, but h from "
                 f"{h_grid.min():.3g} to {h_grid.max():.3g} gives {dofs.max():.3g} to "
                 f"{dofs.min():.3g}. Coarse rounding caps sDOF, and it is never far under the "
                 "number of columns. Use criterion='cv', or another h_grid."

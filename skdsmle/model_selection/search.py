@@ -15,10 +15,12 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel
 from sklearn.utils.validation import check_is_fitted
 
+from skdsmle.measurement_error.base import MeasurementErrorEstimator
 from skdsmle.model_selection.cross_validation import cross_validate_path
 from skdsmle.model_selection.pipelines import fit_front, last_step, parameter_name
 from skdsmle.model_selection.scoring import Scoring
 from skdsmle.model_selection.sdof_range import DofCurve
+from skdsmle.model_selection.variance_matching import match_variances
 from skdsmle.smoothing.kernel import is_auto
 from skdsmle.smoothing.protocol import Prepared, SmoothedEstimator
 from skdsmle.smoothing.rows import check_weights
@@ -56,10 +58,11 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
         "cv" takes the best held-out score. "sdof" fits nothing: among the values with
         5 <= sDOF <= n / 5 it takes the one nearest n / 10 (the root of n, under 100 rows), and
         raises a `ValueError` if there is none. "variance_matching" is for estimators that have
-        an error model, and raises a `ValueError` for others. "auto" is "cv".
+        an error model: in the same range it takes the smallest h whose `variance_gap_` comes
+        close to the least. "auto" is "cv".
     h_grid : "auto" or array-like, default="auto"
         For "cv", "auto" runs from a third of the estimator's own choice to a kernel as wide as
-        a cluster. For "sdof" it spans the range.
+        a cluster. For the others it spans the range of sDOF.
     cv : int, splitter or iterable, optional
         As in `GridSearchCV`, except that None means five shuffled folds.
     scoring : str, callable, list or dict, optional
@@ -130,6 +133,9 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
         prepared = step._prepare(fit_front(pilot, X, y, weights), y, weights)
         if criterion == "sdof":
             results = self._by_sdof(step, prepared)
+        elif criterion == "variance_matching":
+            grid = None if is_auto(self.h_grid) else self._given_grid()
+            results, self.n_splits_ = match_variances(step, prepared, grid, _GRID_SIZE), 0
         else:
             results = self._by_cv(step, prepared, (X, y, weights), groups)
         self._choose(results)
@@ -153,6 +159,21 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
         """Search, and predict for the same rows."""
         return self.fit(X, y, sample_weight).predict(X)
 
+    @available_if(_refitted_has("transform"))
+    def fit_transform(
+        self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> np.ndarray:
+        """Search, and transform the same rows."""
+        return self.fit(X, y, sample_weight).transform(X)
+
+    @available_if(lambda search: hasattr(search.estimator, "set_output"))
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Choose the container that `transform` returns."""
+        self.estimator = clone(self.estimator).set_output(transform=transform)
+        if hasattr(self, "best_estimator_"):
+            self.best_estimator_.set_output(transform=transform)
+        return self
+
     @available_if(_refitted_has("score"))
     def score(
         self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
@@ -171,6 +192,10 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
     to_scipy = _delegated("to_scipy")
     sample = _delegated("sample")
     summary = _delegated("summary")
+    transform = _delegated("transform")
+    get_feature_names_out = _delegated("get_feature_names_out")
+    cdf = _delegated("cdf")
+    gradient = _delegated("gradient")
     aic = _delegated("aic")
     bic = _delegated("bic")
 
@@ -190,13 +215,17 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
                 f"got {type(step).__name__}. GridSearchCV tunes others."
             )
         check_option(self.criterion, "criterion", ("auto", "cv", "sdof", "variance_matching"))
-        if self.criterion == "variance_matching":
+        if self.criterion == "variance_matching" and not isinstance(
+            step, MeasurementErrorEstimator
+        ):
             raise ValueError(
                 "criterion='variance_matching' needs a model of measurement error, which "
                 f"{type(step).__name__} does not have. Use 'cv' or 'sdof'."
             )
-        if self.criterion == "sdof" and (self.cv is not None or self.scoring is not None):
-            raise ValueError("criterion='sdof' fits nothing, so it takes no cv and no scoring.")
+        if self.criterion not in {"auto", "cv"} and not (self.cv is self.scoring is None):
+            raise ValueError(
+                f"criterion={self.criterion!r} holds no rows out, so it takes no cv and no scoring."
+            )
         return "cv" if self.criterion == "auto" else self.criterion
 
     def _given_grid(self) -> np.ndarray:

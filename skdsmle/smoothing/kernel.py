@@ -94,7 +94,8 @@ class Kernel:
 class Scale:
     """What the data say of a kernel's size: their local covariance, and their rounding.
 
-    `local` covers the kept columns, in the model's `shape`; `rounding` covers all columns.
+    `local` covers the kept columns, in the model's `shape`; `rounding` covers all columns. If the
+    rows are projections of the user's columns, `projection` maps a given scale matrix to them.
     """
 
     rows: Rows
@@ -102,6 +103,7 @@ class Scale:
     shape: Shape
     local: np.ndarray
     rounding: np.ndarray
+    projection: np.ndarray | None = None
 
     @classmethod
     def from_rows(
@@ -197,7 +199,7 @@ class Scale:
         return _conform(values.T @ values, self.shape)
 
     def _given_matrix(self, kernel_scale: ArrayLike) -> np.ndarray:
-        n_columns = len(self.rounding)
+        n_columns = len(self.rounding if self.projection is None else self.projection.T)
         given = np.full(n_columns, kernel_scale) if np.ndim(kernel_scale) == 0 else kernel_scale
         matrix = check_array(given, ensure_2d=False, dtype=np.float64, input_name="kernel_scale")
         if matrix.shape not in {(n_columns,), (n_columns, n_columns)}:
@@ -205,6 +207,9 @@ class Scale:
                 f"kernel_scale has shape {matrix.shape}; give a number, {n_columns} variances "
                 f"or a {n_columns} x {n_columns} matrix."
             )
+        if self.projection is not None:
+            matrix = self.projection @ (matrix if matrix.ndim == 2 else np.diag(matrix))
+            matrix = matrix @ self.projection.T
         matrix = self.columns.restrict(matrix, diagonal=matrix.ndim == 1)
         if not is_positive_definite(matrix):
             raise ValueError("kernel_scale must be positive, or symmetric and positive definite.")

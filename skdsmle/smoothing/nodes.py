@@ -56,6 +56,12 @@ class Nodes:
         points, weights = zip(*map(self.block, self.spans(len(self))), strict=True)
         return np.hstack(points), np.hstack(weights)
 
+    def owners(self) -> np.ndarray:
+        """The centre of each node, in the order of `arrays`."""
+        copies = len(self) // len(self.weights)
+        spans = self.spans(len(self))
+        return np.hstack([np.tile(np.arange(span.start, span.stop), copies) for span in spans])
+
     def thinned(self, size: int, rng: np.random.Generator) -> "Nodes":
         """Return about `size` nodes for the same smoothed data. Outlying centres stay."""
         if len(self) <= size:
@@ -106,13 +112,28 @@ def make_nodes(
             return Nodes(points, masses / masses.sum())
 
     points, weights = _split_heavy(points, frequencies, total)
-    few = len(weights) * (2 * n_columns + 1) <= _CHEAP
+    return nodes_about(points, weights, kernel_size, rng, integration, n_draws, variance)
+
+
+def nodes_about(
+    points: np.ndarray,
+    weights: np.ndarray,
+    kernel_size: float,
+    rng: np.random.Generator,
+    integration: str = "auto",
+    n_draws: int | None = None,
+    variance: float = 1.0,
+    cheap: int = _CHEAP,
+) -> Nodes:
+    """Give each point nodes of its own: sigma points if that makes no more than `cheap`."""
+    n_columns = len(points)
+    few = len(weights) * (2 * n_columns + 1) <= cheap
     if integration == "sigma_points" or (integration == "auto" and few):
         return sigma_point_nodes(points, weights, rng, variance)
     if n_draws is None:
         # A pair of draws adds about kernel_size^2 to the relative variance of a covariance.
         wanted = min(int(10 * kernel_size**2) + 1, 8)
-        spare = _CHEAP * min(1, 20 / n_columns) ** 2 / (2 * len(weights))
+        spare = cheap * min(1, 20 / n_columns) ** 2 / (2 * len(weights))
         n_draws = 2 * max(wanted, min(int(spare), 64))
     return monte_carlo_nodes(points, weights, n_draws, rng, variance)
 

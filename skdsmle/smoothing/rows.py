@@ -85,6 +85,11 @@ class Rows:
             index, weights = index[firsts], np.add.reduceat(weights, firsts)
         return cls(X, index, weights, low, high)
 
+    @classmethod
+    def in_order(cls, X: np.ndarray, weights: np.ndarray) -> Self:
+        """Take rows that were computed from ordered ones as they stand."""
+        return cls(X, np.arange(len(X)), weights, *_column_range(X))
+
     def __len__(self) -> int:
         return len(self.index)
 

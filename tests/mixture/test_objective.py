@@ -13,7 +13,7 @@ from slow_twins import COVARIANCE_TYPES, blobs, full_covariances, log_terms, smo
 from skdsmle import DSMixture
 from skdsmle.mixture import covariance_types
 from skdsmle.mixture.expectation import Expectation
-from skdsmle.mixture.gaussians import Gaussians, Mixture
+from skdsmle.smoothing.gaussians import Gaussians, Mixture
 from skdsmle.smoothing.nodes import make_nodes
 
 THESIS_MODEL = {"weights": [0.5, 0.5], "means": {0: 0.0}, "covariances": {0: 1.0}}

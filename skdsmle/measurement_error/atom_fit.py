@@ -1,0 +1,73 @@
+"""Fitting the deconvolution's atoms with the solver that the user chose."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from skdsmle.measurement_error.sample import Sample
+from skdsmle.smoothing.cells import cell_labels
+from skdsmle.smoothing.stacks import invert, weighted_mean
+from skdsmle.solvers.gradient_function import Mixing, NodeLikelihood, PeakFinder
+from skdsmle.solvers.mixing import MAX_ATOMS, STEPS, Solution, solve_mixing
+from skdsmle.solvers.mixing_em import slide
+
+SOLVERS = (*STEPS, "thesis")
+# By the number of smoothed columns: h at 200 rows, and the least h.
+_H_RULES = {1: (0.03, 0.002), 2: (0.1, 0.03), 3: (0.2, 0.15)}
+_MOST_CELLS = 200  # cells two sds wide that hold rows; the fit has two or three atoms for each
+_WIDEST = 1.0
+
+
+def automatic_h(sample: Sample) -> float:
+    """Shrink the kernel at the rate that suits a density estimate, while the atoms stay few."""
+    n_columns = len(sample.points)
+    usual, least = _H_RULES.get(n_columns, (n_columns / 10, n_columns / 10))
+    h = max(usual * (200 / sample.weights.sum()) ** (2 / (4 + n_columns)), least)
+    mean_error = weighted_mean(sample.errors, sample.weights)
+    # In one column the cells are those of outliers, which no kernel would merge.
+    while h < _WIDEST and n_columns > 1:
+        root = np.linalg.cholesky(sample.scale.kernel(h).covariance + mean_error)
+        n_cells = cell_labels(np.linalg.inv(root) @ sample.points / 2).max() + 1
+        if n_cells <= _MOST_CELLS:
+            break
+        h = min(h * max(n_cells / _MOST_CELLS, 1.2) ** (2 / n_columns), _WIDEST)
+    return h
+
+
+def fit_atoms(
+    likelihood: NodeLikelihood, sample: Sample, solver: str, tol: float, max_iter: int, verbose: int
+) -> Solution:
+    """Return the atoms in order of their first column."""
+
+    def report(iteration: int, n_atoms: int, gradient: float) -> None:
+        print(f"iteration {iteration}: {n_atoms} atoms, largest gradient {gradient:.3g}")
+
+    if solver == "thesis":
+        solution = _thesis_scheme(likelihood, sample, tol, max_iter)
+    else:
+        solution = solve_mixing(
+            likelihood, STEPS[solver], tol, max_iter, report if verbose else None
+        )
+    return replace(solution, mixing=solution.mixing.kept(np.argsort(solution.mixing.atoms[0])))
+
+
+def log_likelihood(likelihood: NodeLikelihood, mixing: Mixing) -> float:
+    """The objective with the normal densities' constants."""
+    log_peaks = (invert(likelihood.precisions)[1] - len(mixing.atoms) * np.log(2 * np.pi)) / 2
+    return likelihood.objective(likelihood.densities(mixing) * np.exp(log_peaks))
+
+
+def _thesis_scheme(
+    likelihood: NodeLikelihood, sample: Sample, tol: float, max_iter: int
+) -> Solution:
+    """Seo's section 9.1: an atom for each row, which keeps the row's weight and exact covariates."""
+    if len(sample.weights) > MAX_ATOMS:
+        raise ValueError(
+            f"solver='thesis' has an atom for each row, and serves at most {MAX_ATOMS:,} distinct "
+            f"rows; X has {len(sample.weights):,}. Use solver='auto'."
+        )
+    start = Mixing(sample.points, sample.weights / sample.weights.sum())
+    n_noisy = len(sample.covariates.noisy)
+    mixing, n_iter, converged = slide(likelihood, start, n_noisy, tol / 100, max_iter)
+    peaks = PeakFinder(likelihood).find(mixing, likelihood.densities(mixing), thorough=True)
+    return Solution(mixing, max(float(peaks.heights[0]), 0.0), n_iter, converged)

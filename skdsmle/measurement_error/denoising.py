@@ -1,0 +1,67 @@
+"""What a discrete law of the true covariates says of new rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from skdsmle.measurement_error.blur import blurred_errors
+from skdsmle.measurement_error.error_model import Covariates
+from skdsmle.measurement_error.reduction import Reduction
+from skdsmle.smoothing.gaussians import normalise
+from skdsmle.smoothing.rows import slices
+from skdsmle.smoothing.stacks import invert, of_rows, times
+from skdsmle.solvers.gradient_function import Mixing, NodeLikelihood
+
+
+@dataclass(frozen=True)
+class Denoiser:
+    """Atoms over the reduced columns, and the kernel's covariance there."""
+
+    mixing: Mixing
+    smoothing: np.ndarray
+    reduction: Reduction
+
+    def posterior_means(self, covariates: Covariates) -> np.ndarray:
+        """Replace each noisy value by the mean of the true one, through Tweedie's formula."""
+        points, errors, blurred = self._reduced(covariates)
+        precisions, n_noisy = invert(blurred)[0], len(covariates.noisy)
+        expected_atoms = _posterior(self.mixing, points, precisions)[1]
+        corrections = times(errors[:n_noisy], times(precisions, points - expected_atoms))
+        denoised = covariates.values.copy()
+        denoised[:, covariates.noisy] -= corrections.T * self.reduction.units
+        return denoised
+
+    def log_densities(self, covariates: Covariates) -> np.ndarray:
+        """The log density of the noisy covariates given the exact ones."""
+        points, _, blurred = self._reduced(covariates)
+        joint = _log_density(self.mixing, points, blurred) - np.log(self.reduction.units).sum()
+        indices = slice(len(covariates.noisy), None)
+        if not len(points[indices]):
+            return joint
+        marginal = Mixing(self.mixing.atoms[indices], self.mixing.weights)
+        return joint - _log_density(marginal, points[indices], blurred[indices, indices, :1])
+
+    def _reduced(self, covariates: Covariates) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        errors = self.reduction.errors(covariates)
+        blurred = blurred_errors(errors, self.smoothing, len(covariates.noisy))
+        return self.reduction.reduce(covariates.values), errors, blurred
+
+
+def _log_density(mixing: Mixing, points: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+    precisions, log_determinants = invert(covariances)
+    log_sums = _posterior(mixing, points, precisions)[0]
+    return log_sums - (log_determinants + len(points) * np.log(2 * np.pi)) / 2
+
+
+def _posterior(
+    mixing: Mixing, points: np.ndarray, precisions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each point, the log of its sum over the atoms, and the mean atom."""
+    log_sums, means = np.empty(points.shape[1]), np.empty_like(points)
+    for block in slices(points.shape[1], max(len(mixing) // 4, 4)):
+        own = of_rows(precisions, block)
+        terms = NodeLikelihood(points[:, block], np.ones(1), own).exponents(mixing.atoms)
+        terms += np.log(mixing.weights)[:, None]
+        log_sums[block] = normalise(terms)
+        means[:, block] = mixing.atoms @ terms
+    return log_sums, means

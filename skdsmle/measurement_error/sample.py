@@ -1,0 +1,78 @@
+"""Checked rows, in the form in which all three estimators fit them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skdsmle.measurement_error.error_model import Covariates, ErrorModel
+from skdsmle.measurement_error.reduction import ExactRegression, Reduction, reduced_scale
+from skdsmle.measurement_error.sources import Sources
+from skdsmle.measurement_error.suspicions import warn_of_imputation, warn_of_scaling
+from skdsmle.smoothing.kernel import Scale
+from skdsmle.smoothing.rows import Rows
+from skdsmle.smoothing.stacks import weighted_mean
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The distinct rows in a fixed order. `X` has the user's columns, and then any response."""
+
+    X: np.ndarray
+    weights: np.ndarray
+    model: ErrorModel
+    covariates: Covariates
+    regression: ExactRegression
+
+    @classmethod
+    def from_array(
+        cls, X: np.ndarray, sample_weight: ArrayLike | None, sources: Sources, *, strict: bool
+    ) -> Self:
+        """`strict` refuses any error that leaves no true variation, as a slope needs some."""
+        model = ErrorModel.from_sources(sources)
+        model.check_rows(X, sources.names)
+        X, weights = _distinct_rows(X, sample_weight, has_gaps=len(model.replicated) > 0)
+        warn_of_scaling(sources, X, weights)
+        warn_of_imputation(sources, X)
+        model = model.estimated(X, weights)
+        covariates = model.read(X)
+        regression = ExactRegression.fit(covariates, weights, model.names)
+        regression.check_errors(covariates, weights, model.names, strict=strict)
+        return cls(X, weights, model, covariates, regression)
+
+    @cached_property
+    def reduction(self) -> Reduction:
+        return self.regression.reduction()
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        return self.reduction.reduce(self.covariates.values)
+
+    @cached_property
+    def errors(self) -> np.ndarray:
+        """The error covariances of the reduced points."""
+        return self.reduction.errors(self.covariates)
+
+    @cached_property
+    def scale(self) -> Scale:
+        return reduced_scale(self.points, self.weights, self.reduction)
+
+    def variance_gaps(self, fitted_variances: np.ndarray) -> np.ndarray:
+        """Seo's (9.3) with its sign: Var(W), less the error's, less that of the fitted law."""
+        errors = np.diag(weighted_mean(self.covariates.errors, self.weights))
+        return self.reduction.units**2 - errors - fitted_variances
+
+
+def _distinct_rows(
+    X: np.ndarray, sample_weight: ArrayLike | None, *, has_gaps: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    if not has_gaps:
+        rows = Rows.from_array(np.ascontiguousarray(X), sample_weight)
+        return rows.values(), rows.weights
+    gaps = np.isnan(X)
+    filled = np.where(gaps, np.nan_to_num(np.fmin.reduce(X, axis=0)), X)
+    table, weights = _distinct_rows(np.c_[filled, gaps], sample_weight, has_gaps=False)
+    values, gaps = np.hsplit(table, 2)
+    return np.where(gaps, np.nan, values), weights

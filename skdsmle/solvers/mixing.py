@@ -1,0 +1,79 @@
+"""The nonparametric maximum likelihood estimate of a mixing distribution, with its certificate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from skdsmle.solvers import classical_steps
+from skdsmle.solvers.constrained_newton import constrained_newton
+from skdsmle.solvers.gradient_function import Mixing, NodeLikelihood, PeakFinder, Peaks
+from skdsmle.solvers.mixing_em import settle
+
+Step = Callable[[NodeLikelihood, Mixing, Peaks], Mixing]
+MAX_ATOMS = 2500
+
+
+@dataclass(frozen=True)
+class Solution:
+    mixing: Mixing
+    max_gradient: float
+    n_iter: int
+    converged: bool
+
+
+def _then_em(step: Step, likelihood: NodeLikelihood, mixing: Mixing, peaks: Peaks) -> Mixing:
+    tol = max(1e-4 * min(peaks.heights[0], 0.01) ** 2, 1e-15)
+    mixing = settle(likelihood, step(likelihood, mixing, peaks), tol)
+    return _merged(likelihood, mixing.kept(mixing.weights > 1e-16), 1e-3)
+
+
+STEPS: dict[str, Step] = {
+    "auto": constrained_newton,
+    "em": partial(_then_em, classical_steps.split_atoms),
+    "vdm": partial(_then_em, classical_steps.vertex_direction),
+    "vem": partial(_then_em, classical_steps.vertex_exchange),
+    "isdm": partial(_then_em, classical_steps.intra_simplex),
+}
+
+
+def solve_mixing(
+    likelihood: NodeLikelihood,
+    step: Step,
+    tol: float,
+    max_iter: int,
+    report: Callable[[int, int, float], None] | None = None,
+) -> Solution:
+    """Take steps until a thorough search finds no gradient above `tol`."""
+    mixing = likelihood.cover(2.0)
+    if len(mixing) > MAX_ATOMS:
+        raise ValueError(
+            f"The fit would need about {len(mixing):,} atoms; the limit is {MAX_ATOMS:,}. Raise h, "
+            "use fewer noisy columns, or transform a column whose tails are very long."
+        )
+    finder = PeakFinder(likelihood)
+    for iteration in range(max_iter + 1):
+        densities = likelihood.densities(mixing)
+        peaks = finder.find(mixing, densities)
+        if peaks.heights[0] <= tol or iteration == max_iter:
+            peaks = finder.find(mixing, densities, thorough=True)
+        if report:
+            report(iteration, len(mixing), peaks.heights[0])
+        if peaks.heights[0] <= tol or iteration == max_iter:
+            break
+        mixing = step(likelihood, mixing, peaks)
+    height = max(float(peaks.heights[0]), 0.0)
+    return Solution(mixing, height, iteration, height <= tol)
+
+
+def _merged(likelihood: NodeLikelihood, mixing: Mixing, distance: float) -> Mixing:
+    """Replace atoms that nearly coincide by their centroid."""
+    pairs = KDTree((likelihood.metric @ mixing.atoms).T).query_pairs(
+        distance, output_type="ndarray"
+    )
+    links = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(mixing), len(mixing)))
+    return mixing.merged(connected_components(links, directed=False)[1])
