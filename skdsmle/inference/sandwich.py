@@ -18,7 +18,7 @@ def sandwich(bread: np.ndarray, meat: np.ndarray, n_rows: float) -> np.ndarray:
     )
     covariance = inverse @ meat @ inverse / n_rows
     is_unknown = (vectors[:, ~known] ** 2).sum(axis=1) > 1e-6
-    return _mark_unknown((covariance + covariance.T) / 2, is_unknown)
+    return mark_unknown((covariance + covariance.T) / 2, is_unknown)
 
 
 def transform_covariance(covariance: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
@@ -26,10 +26,11 @@ def transform_covariance(covariance: np.ndarray, jacobian: np.ndarray) -> np.nda
     is_unknown = np.isinf(np.diag(covariance))
     known = jacobian[:, ~is_unknown]
     transformed = known @ covariance[np.ix_(~is_unknown, ~is_unknown)] @ known.T
-    return _mark_unknown(transformed, np.count_nonzero(jacobian[:, is_unknown], axis=1) > 0)
+    return mark_unknown(transformed, np.count_nonzero(jacobian[:, is_unknown], axis=1) > 0)
 
 
-def _mark_unknown(covariance: np.ndarray, is_unknown: np.ndarray) -> np.ndarray:
+def mark_unknown(covariance: np.ndarray, is_unknown: np.ndarray) -> np.ndarray:
+    """Give these parameters infinite variances and NaN covariances, in place."""
     unknown = np.flatnonzero(is_unknown)
     covariance[unknown] = covariance[:, unknown] = np.nan
     covariance[unknown, unknown] = np.inf

@@ -1,7 +1,7 @@
 """Estimates with their standard errors and intervals."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Self
 
@@ -27,6 +27,8 @@ class Summary(Table):
     covariance : ndarray of shape (n_parameters, n_parameters)
     alpha : float
     title : str
+    naive : ndarray or None
+        For a regression with noisy covariates, the estimates that ignore the error.
     """
 
     names: np.ndarray
@@ -38,6 +40,7 @@ class Summary(Table):
     covariance: np.ndarray
     alpha: float
     title: str
+    naive: np.ndarray | None = None
 
     @classmethod
     def from_covariance(
@@ -71,11 +74,27 @@ class Summary(Table):
         labels = np.array(names, dtype=object)
         return cls(labels, estimate, std_error, ends[0], ends[1], p_value, covariance, alpha, title)
 
+    def exponentiated(self, title: str) -> Self:
+        """Turn log ratios into ratios. The p-values then test a ratio of 1."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            ratios = np.exp(self.estimate)
+            return replace(
+                self,
+                estimate=ratios,
+                std_error=ratios * self.std_error,
+                lower=np.exp(self.lower),
+                upper=np.exp(self.upper),
+                covariance=self.covariance * np.outer(ratios, ratios),
+                title=f"{self.title}, as {title}",
+                naive=None if self.naive is None else np.exp(self.naive),
+            )
+
     def _title(self) -> str:
         return f"{self.title}; {100 * (1 - self.alpha):g}% intervals"
 
     def _columns(self) -> dict[str, np.ndarray]:
         numbers = ["estimate", "std_error", "lower", "upper", "p_value"]
+        numbers = numbers if self.naive is None else ["naive", *numbers]
         return {"parameter": self.names} | {name: getattr(self, name) for name in numbers}
 
 

@@ -1,0 +1,78 @@
+"""The usual corrections for a first column with a known error variance.
+
+Each returns the intercept and the slopes.
+"""
+
+import numpy as np
+from scipy.optimize import root
+from scipy.special import expit, gammaln, softmax
+
+INFLATIONS = np.array([0.5, 1.0, 1.5, 2.0])
+
+
+def glm(X, y, family, start=None):
+    design = np.c_[np.ones(len(X)), X]
+    if family == "gaussian":
+        return np.linalg.solve(design.T @ design, design.T @ y)
+    if start is None:
+        start = np.linalg.lstsq(design, np.log(y + 0.5))[0] * (family == "poisson")
+    coefficients = start
+    for _ in range(50):
+        predictor = design @ coefficients
+        mean = np.exp(predictor) if family == "poisson" else expit(predictor)
+        variance = mean if family == "poisson" else mean * (1 - mean)
+        step = np.linalg.solve(design.T * variance @ design, design.T @ (y - mean))
+        coefficients = coefficients + step
+        if np.abs(step).max() < 1e-3:
+            break
+    return coefficients
+
+
+def statsmodels_glm(X, y, family, start=None):
+    import statsmodels.api as sm
+
+    laws = {"gaussian": sm.families.Gaussian, "poisson": sm.families.Poisson}
+    law = laws.get(family, sm.families.Binomial)()
+    return sm.GLM(y, sm.add_constant(X), family=law).fit().params
+
+
+def regression_calibration(X, y, family, error_variance):
+    exact = np.c_[np.ones(len(X)), X[:, 1:]]
+    residuals = X[:, 0] - exact @ np.linalg.lstsq(exact, X[:, 0])[0]
+    variance = residuals @ residuals / (len(X) - exact.shape[1])
+    return glm(np.c_[X[:, 0] - residuals * error_variance / variance, X[:, 1:]], y, family)
+
+
+def simex(X, y, family, error_variance, rng, n_draws=100, fit=glm):
+    """Cook and Stefanski's method, with the quadratic extrapolation of R's simex."""
+    means, noisier = [fit(X, y, family)], X.copy()
+    for inflation in INFLATIONS:
+        fits = []
+        for _ in range(n_draws):
+            noisier[:, 0] = rng.normal(X[:, 0], np.sqrt(inflation * error_variance))
+            fits.append(fit(noisier, y, family, fits[-1] if fits else means[-1]))
+        means.append(np.mean(fits, axis=0))
+    return np.array([1, -1, 1]) @ np.polyfit(np.r_[0, INFLATIONS], means, 2)
+
+
+def conditional_score(X, y, family, error_variance):
+    """Stefanski and Carroll's score with the sufficient statistic itself as the instrument."""
+    design, start = np.c_[np.ones(len(X)), X], regression_calibration(X, y, family, error_variance)
+    if family == "gaussian":
+        return start  # both are the method of moments
+    counts = np.arange(2 * y.max() + 20)[:, None]
+
+    def equations(coefficients):
+        shift = coefficients[1] * error_variance
+        tilt, variance = design @ coefficients + y * shift * coefficients[1], shift * coefficients[1]
+        if family == "logistic":
+            mean = expit(tilt - variance / 2)
+        else:
+            log_terms = counts * tilt - counts**2 * variance / 2 - gammaln(counts + 1)
+            mean = counts[:, 0] @ softmax(log_terms, axis=0)
+        # Any function of the statistic serves; this one is centred on x.
+        instrument = X[:, 0] + (y - mean) * shift
+        return np.c_[design[:, 0], instrument, X[:, 1:]].T @ (y - mean) / len(y)
+
+    solution = root(equations, start, tol=1e-6)
+    return solution.x if solution.success else np.full(len(start), np.nan)

@@ -1,0 +1,85 @@
+"""Simulated regressions with noisy covariates and six mixed exact ones."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit
+
+from skdsmle import DSErrorsInVariables, DSErrorsInVariablesClassifier
+
+SIZES = {"gaussian": 500, "poisson": 1000, "logistic": 5000}
+SLOPES = {"gaussian": 2.0, "poisson": 0.7, "logistic": 1.0}
+ON_X = np.array([0.5, -0.3, 0.3, 0.5, -0.4, 0.2])
+ON_Y = np.array([0.3, 0.2, -0.2, 0.4, -0.3, 0.0])
+
+
+def exact_covariates(n_rows, rng):
+    """Two normal, a uniform, two binary and a skewed one, all of mean zero."""
+    return np.c_[
+        rng.normal(size=(n_rows, 2)),
+        rng.uniform(-1.7, 1.7, n_rows),
+        (rng.random((n_rows, 2)) < [0.5, 0.25]) - np.array([0.5, 0.25]),
+        rng.gamma(4, 0.5, n_rows) - 2,
+    ]
+
+
+def true_covariate(law, exact, rng):
+    """Return x, and its variance given the exact covariates."""
+    n_rows, mean = len(exact), exact @ ON_X
+    if law == "two-point":
+        chances = expit(1.5 * mean)
+        return np.where(rng.random(n_rows) < chances, 1.0, -1.0), 4 * chances * (1 - chances)
+    if law == "skewed":
+        return mean + 0.8 * (rng.gamma(2, 1, n_rows) - 2) / np.sqrt(2), 0.64
+    if law == "curved mean":
+        mean = mean + 0.5 * np.sin(2 * exact[:, 0]) + exact[:, 1] * exact[:, 3]
+    variance = 0.64 * (1 + 1.5 * exact[:, 3]) if law == "varying spread" else 0.64
+    return rng.normal(mean, np.sqrt(variance)), variance
+
+
+@dataclass(frozen=True)
+class Design:
+    """`ratio` is Var(x | z) / Var(w | z). `term` adds x squared, or x times a binary covariate."""
+
+    family: str
+    law: str
+    ratio: float
+    n_rows: int | None = None
+    n_noisy: int = 1
+    term: str | None = None
+
+    @cached_property
+    def error_variance(self):
+        rng = np.random.default_rng(0)
+        variance = np.mean(true_covariate(self.law, exact_covariates(10**5, rng), rng)[1])
+        return variance * (1 / self.ratio - 1)
+
+    @property
+    def truth(self):
+        slopes = SLOPES[self.family] * (-1.0) ** np.arange(self.n_noisy) / np.sqrt(self.n_noisy)
+        extra = {None: [], "square": [-0.3], "interaction": [0.5]}[self.term]
+        intercept = -1.0 if self.family == "logistic" else 0.5
+        return np.r_[intercept, slopes, ON_Y, SLOPES[self.family] * np.array(extra)]
+
+    def features(self, covariates):
+        other = {"square": 0, "interaction": self.n_noisy + 3}.get(self.term)
+        if other is None:
+            return covariates
+        return np.c_[covariates, covariates[:, 0] * covariates[:, other]]
+
+    def sample(self, rng):
+        exact = exact_covariates(self.n_rows or SIZES[self.family], rng)
+        shuffles = [np.roll(exact, place, axis=1) for place in range(1, self.n_noisy)]
+        true = np.transpose([true_covariate(self.law, z, rng)[0] for z in [exact, *shuffles]])
+        predictor = self.truth[0] + self.features(np.c_[true, exact]) @ self.truth[1:]
+        X = np.c_[rng.normal(true, np.sqrt(self.error_variance)), exact]
+        if self.family == "logistic":
+            return X, (rng.logistic(predictor) > 0).astype(int)
+        return X, rng.poisson(np.exp(predictor)) if self.family == "poisson" else rng.normal(predictor)
+
+    def estimator(self, **settings):
+        settings["error_variance"] = dict.fromkeys(range(self.n_noisy), self.error_variance)
+        if self.family == "logistic":
+            return DSErrorsInVariablesClassifier(**settings)
+        return DSErrorsInVariables(family=self.family, **settings)

@@ -1,0 +1,123 @@
+"""The DSErrorsInVariablesClassifier estimator."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import logit
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+
+from skdsmle.measurement_error.regression_base import ErrorsInVariables
+from skdsmle.measurement_error.sources import Column
+from skdsmle.solvers.parameters import RandomState
+
+
+class DSErrorsInVariablesClassifier(ClassifierMixin, ErrorsInVariables):
+    """Binary logistic regression on true covariates, of which some are measured with error.
+
+    The objective is that of `DSErrorsInVariables`, with a weak penalty in Firth's manner that
+    keeps the slopes finite. The modelled class is `classes_[1]`.
+
+    Parameters
+    ----------
+    error_variance, reliability, replicates, error_std_columns : optional
+        The error model, as in `DSDeconvolution`. Each noisy column has exactly one source.
+    basis, refine, offset_column, n_atoms : optional
+        As in `DSErrorsInVariables`.
+    h, kernel_scale, integration, n_draws, tol, max_iter, random_state, verbose : optional
+        As in `DSErrorsInVariables`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (2,)
+    coef_ : ndarray of shape (n_features,)
+        Log odds ratios. The other attributes are those of `DSErrorsInVariables`.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.normal(size=20_000)
+    >>> y = rng.logistic(x) > 0  # a slope of 1
+    >>> X = np.c_[x + rng.normal(size=len(x)), x + rng.normal(size=len(x))]
+    >>> model = DSErrorsInVariablesClassifier(replicates={"x": [0, 1]}).fit(X, y)
+    >>> model.coef_.round(1)
+    array([1.])
+    """
+
+    def __init__(
+        self,
+        *,
+        error_variance: ArrayLike | Mapping[Column, float] | None = None,
+        reliability: ArrayLike | Mapping[Column, float] | None = None,
+        replicates: Mapping[str, Sequence[Column]] | None = None,
+        error_std_columns: Mapping[Column, Column] | None = None,
+        basis: Any = None,
+        refine: bool = True,
+        offset_column: Column | None = None,
+        n_atoms: int | None = None,
+        h: float | str = "auto",
+        kernel_scale: str | ArrayLike = "auto",
+        integration: str = "auto",
+        n_draws: int | None = None,
+        tol: float = 1e-3,
+        max_iter: int = 1000,
+        random_state: RandomState = 0,
+        verbose: int = 0,
+    ) -> None:
+        self.error_variance = error_variance
+        self.reliability = reliability
+        self.replicates = replicates
+        self.error_std_columns = error_std_columns
+        self.basis = basis
+        self.refine = refine
+        self.offset_column = offset_column
+        self.n_atoms = n_atoms
+        self.h = h
+        self.kernel_scale = kernel_scale
+        self.integration = integration
+        self.n_draws = n_draws
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def predict_proba(self, X: ArrayLike, *, exact: bool = False) -> np.ndarray:
+        """Return each class's probability given the noisy `X`, or if `exact` the true `X`."""
+        chances = np.clip(self._mean(X, exact), 0, 1)
+        return np.c_[1 - chances, chances]
+
+    def decision_function(self, X: ArrayLike, *, exact: bool = False) -> np.ndarray:
+        """Return the log odds of `classes_[1]`."""
+        return logit(np.clip(self._mean(X, exact), 1e-300, 1 - 1e-16))
+
+    def predict(self, X: ArrayLike, *, exact: bool = False) -> np.ndarray:
+        """Return the more probable class."""
+        is_second = self._mean(X, exact) > 0.5
+        return self.classes_[is_second.astype(np.intp)]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def _family(self) -> str:
+        return "logistic"
+
+    def _learn_response(self, y: np.ndarray) -> None:
+        check_classification_targets(y)
+        classes = np.unique(y)
+        if len(classes) == 1:
+            raise ValueError(f"y has only one class, {classes.tolist()[0]!r}; a classifier needs two.")
+        if len(classes) > 2:
+            raise ValueError(
+                f"Only binary classification is supported, and y has {len(classes)} classes."
+            )
+        self.classes_ = classes
+
+    def _numbers(self, y: np.ndarray) -> np.ndarray:
+        if not np.isin(y, self.classes_).all():
+            raise ValueError(f"y has labels other than the fitted {self.classes_.tolist()}.")
+        return (y == self.classes_[1]).astype(np.float64)

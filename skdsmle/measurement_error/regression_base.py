@@ -1,0 +1,211 @@
+"""What the regressor and the classifier share."""
+
+import warnings
+from abc import abstractmethod
+from dataclasses import asdict, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_consistent_length, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from skdsmle.inference import Summary
+from skdsmle.measurement_error.base import MeasurementErrorEstimator
+from skdsmle.measurement_error.components import Law
+from skdsmle.measurement_error.design import Basis
+from skdsmle.measurement_error.error_model import check_sds
+from skdsmle.measurement_error.outcomes import LEAST_VARIANCE, Outcomes
+from skdsmle.measurement_error.predictions import Predictive
+from skdsmle.measurement_error.problem import Problem
+from skdsmle.measurement_error.regression_fit import (
+    RegressionFit,
+    Settings,
+    automatic_h,
+    fit_regression,
+)
+from skdsmle.measurement_error.responses import RESPONSES
+from skdsmle.measurement_error.sample import Sample
+from skdsmle.measurement_error.sources import Column, ColumnFinder, read_sources
+from skdsmle.solvers.parameters import (
+    RandomState,
+    as_seed,
+    check_number,
+    check_option,
+    column_names,
+)
+from skdsmle.solvers.threads import block_threads
+
+
+class ErrorsInVariables(MeasurementErrorEstimator):
+    """A generalised linear model in true covariates, of which some are seen with error."""
+
+    basis: Any
+    refine: bool
+    offset_column: Column | None
+    n_atoms: int | None
+    integration: str
+    random_state: RandomState
+    verbose: int
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the regression. A `sample_weight` of 3 equals three copies of the row."""
+        return self._fit_prepared(self._prepare(X, y, sample_weight))
+
+    def log_likelihoods(self, X: ArrayLike, y: ArrayLike) -> np.ndarray:
+        """Return each row's log density of y, given its noisy and its exact covariates."""
+        data, covariates = self._read(X)
+        check_consistent_length(data, y)
+        constants, variances = self._per_row(data)
+        return self._predictive(X).log_densities(
+            covariates,
+            self.intercept_ + constants,
+            self._numbers(column_or_1d(y)),
+            variances + self._own_variance,
+        )
+
+    def summary(self, alpha: float = 0.05, *, exponentiate: bool = False) -> Summary:
+        """Return the intercept and the slopes, with intervals, beside the naive ones.
+
+        `exponentiate` gives odds ratios or rate ratios. The errors are a sandwich, and allow for
+        error variances that were estimated.
+        """
+        check_is_fitted(self, "coef_")
+        ratio_name = RESPONSES[self._fitted_family].ratio_name
+        if exponentiate and ratio_name is None:
+            raise ValueError("exponentiate gives odds or rate ratios, which a Gaussian fit has not.")
+        summary = Summary.from_covariance(
+            f"{self._fitted_family.capitalize()} regression corrected for measurement error, "
+            f"{self.n_samples_:g} rows",
+            ["intercept", *self.coef_names_],
+            np.r_[self.intercept_, self.coef_],
+            self._coef_covariance.copy(),
+            ["real"] * (len(self.coef_) + 1),
+            alpha,
+            self.n_samples_ - len(self.coef_),
+        )
+        summary = replace(summary, naive=self._naive.copy())
+        return summary.exponentiated(str(ratio_name)) if exponentiate else summary
+
+    @abstractmethod
+    def _family(self) -> str: ...
+
+    @abstractmethod
+    def _learn_response(self, y: np.ndarray) -> None:
+        """Check the response of the rows to be fitted."""
+
+    @abstractmethod
+    def _numbers(self, y: np.ndarray) -> np.ndarray:
+        """The response as floats."""
+
+    def _gaussian_settings(self) -> tuple[Column | None, float | None]:
+        """The column of y's error sds, and the residual variance that is held."""
+        return None, None
+
+    def _prepare(self, X: ArrayLike, y: Any, sample_weight: ArrayLike | None) -> Problem:
+        self._check_parameters()
+        self._fitted_family = self._family()
+        data, y = validate_data(self, X, y, **self._validation())
+        self._learn_response(y)
+        named = {"offset_column": self.offset_column, "y_error_std_column": self._gaussian_settings()[0]}
+        find = ColumnFinder(self)
+        self._per_row_columns = {
+            name: find(column, name) for name, column in named.items() if column is not None
+        }
+        sources = read_sources(self, self._per_row_columns)
+        with block_threads(1):
+            sample = Sample.from_array(
+                np.c_[data, self._numbers(y)], sample_weight, sources, strict=True
+            )
+            response = RESPONSES[self._fitted_family]
+            outcomes = Outcomes(response, sample.X[:, -1], *self._per_row(sample.X), sample.weights)
+            outcomes.check_variation()
+            basis = self._basis(self.basis, sample.model.names, X)
+            return Problem.from_sample(sample, outcomes, basis)
+
+    def _check_parameters(self) -> None:
+        self._check_common()
+        check_option(self.integration, "integration", ("auto", "sigma_points", "monte_carlo"))
+        check_number(self.n_atoms, "n_atoms", also=[None])
+        if not isinstance(self.refine, bool | np.bool_):
+            raise ValueError(f"refine must be True or False; got {self.refine!r}.")
+        if self.basis is not None and not hasattr(self.basis, "transform"):
+            raise ValueError(
+                "basis must be a scikit-learn transformer, such as PolynomialFeatures; wrap a "
+                f"function in FunctionTransformer. Got {self.basis!r}."
+            )
+
+    def _fit_prepared(self, problem: Problem, *, with_sdof: bool = True) -> Self:
+        sample = problem.sample
+        settings = Settings(
+            refine=bool(self.refine),
+            residual_variance=self._gaussian_settings()[1],
+            n_atoms=self.n_atoms,
+            integration=self.integration,
+            n_draws=self.n_draws,
+            tol=self.tol,
+            max_iter=self.max_iter,
+            seed=as_seed(self.random_state),
+            verbose=self.verbose,
+        )
+        with block_threads(1):
+            kernel = self._kernel(sample, automatic_h(sample.weights.sum()))
+            if kernel is None and problem.basis is not None:
+                raise ValueError("The integral over a basis needs a kernel. Give a positive h.")
+            fit = fit_regression(problem, kernel, settings)
+            lift = sample.reduction.lift
+            self.covariances_ = lift @ fit.law.covariances.T @ lift.T
+            self._store_law(sample, kernel, fit.law.means, fit.law.weights, with_sdof=with_sdof)
+            self._store_regression(problem, fit)
+        if not fit.converged:
+            warnings.warn(
+                f"{type(self).__name__} did not reach a solution. Raise max_iter={self.max_iter}; "
+                "if that does not help, the errors are too large for so few rows.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return self
+
+    def _store_regression(self, problem: Problem, fit: RegressionFit) -> None:
+        estimates = problem.in_users_units(fit.coefficients)
+        self.intercept_, self.coef_ = float(estimates[0]), estimates[1:]
+        self.coef_names_ = np.array(problem.names, dtype=object)
+        self.basis_ = problem.basis.transformer if problem.basis else None
+        self.objective_ = fit.objective - problem.log_volume
+        self.n_iter_, self.converged_ = fit.n_iter, bool(fit.converged)
+        self._naive = problem.in_users_units(problem.naive)
+        self._coef_covariance = problem.covariance_in_users_units(fit.covariance)
+        self._law_fields, self._own_variance = asdict(fit.law), 0.0
+        self.__dict__.pop("residual_variance_", None)
+        if problem.outcomes.response.has_variance:
+            self.residual_variance_ = float(fit.residual_variance * problem.y_unit**2)
+            self._own_variance = max(self.residual_variance_, LEAST_VARIANCE * problem.y_unit**2)
+
+    def _spreads(self) -> np.ndarray:
+        return np.einsum("kaa->ka", self.covariances_)
+
+    def _per_row(self, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's offset, and the variance of the error in its y."""
+        offsets, variances = np.zeros((2, len(data)))
+        if (column := self._per_row_columns.get("offset_column")) is not None:
+            offsets = data[:, column]
+        if (column := self._per_row_columns.get("y_error_std_column")) is not None:
+            check_sds(data, [column], column_names(self))
+            variances = data[:, column] ** 2
+        return offsets, variances
+
+    def _basis(self, transformer: Any, names: np.ndarray, X: Any) -> Basis | None:
+        """A basis gets a frame, of the user's own kind, if this estimator does."""
+        frame = type(X) if hasattr(self, "feature_names_in_") and hasattr(X, "columns") else None
+        return None if transformer is None else Basis(transformer, names.tolist(), frame)
+
+    def _predictive(self, X: ArrayLike) -> Predictive:
+        basis, law = self._basis(self.basis_, self._model.names, X), Law(**self._law_fields)
+        response = RESPONSES[self._fitted_family]
+        return Predictive(response, self.coef_, basis, law, self._smoothing, self._reduction)
+
+    def _mean(self, X: ArrayLike, exact: bool) -> np.ndarray:
+        data, covariates = self._read(X)
+        predictive, constants = self._predictive(X), self.intercept_ + self._per_row(data)[0]
+        return (predictive.at_true if exact else predictive.means)(covariates, constants)

@@ -1,0 +1,143 @@
+"""The one engine behind both regressions: smooth, maximise, and refine."""
+
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+
+from skdsmle.measurement_error.basis_likelihood import BasisLikelihood, draw_count
+from skdsmle.measurement_error.blur import blurred_errors
+from skdsmle.measurement_error.components import Law, Parameters
+from skdsmle.measurement_error.conditional_score import ConditionalScore, refine
+from skdsmle.measurement_error.glm import dispersion, fit_glm
+from skdsmle.measurement_error.law_search import atoms_law, calibration, grow, normal_law
+from skdsmle.measurement_error.likelihood import Likelihood, Regressors, Smoothing
+from skdsmle.measurement_error.linear_likelihood import LinearLikelihood
+from skdsmle.measurement_error.maximiser_covariance import maximiser_covariance
+from skdsmle.measurement_error.problem import Problem
+from skdsmle.smoothing.kernel import Kernel
+from skdsmle.smoothing.rows import systematic_sample
+
+SEARCH_ROWS = 5000  # distinct rows on which the components are chosen
+WORKING_ROWS = 20_000  # and on which a law is fitted that is only a working model
+_UNSOLVED = 1.0  # a score statistic that leaves the root more than a standard error away
+
+
+@dataclass(frozen=True)
+class Settings:
+    refine: bool
+    residual_variance: float | None
+    n_atoms: int | None
+    integration: str
+    n_draws: int | None
+    tol: float
+    max_iter: int
+    seed: int
+    verbose: int
+
+
+@dataclass(frozen=True)
+class RegressionFit:
+    """On the whitened design, and for a standardised y."""
+
+    coefficients: np.ndarray
+    covariance: np.ndarray
+    residual_variance: float
+    law: Law
+    objective: float
+    n_iter: int
+    converged: bool
+
+
+def automatic_h(n_rows: float) -> float:
+    return max(0.05 * (200 / n_rows) ** (1 / 3), 0.01)
+
+
+def fit_regression(problem: Problem, kernel: Kernel | None, settings: Settings) -> RegressionFit:
+    rows, refined = problem.rows, settings.refine and problem.basis is None
+    smoothing = _smoothing(problem, kernel, settings)
+    is_free = rows.outcomes.response.has_variance and settings.residual_variance is None
+
+    likelihood = _likelihood(problem, smoothing, kernel, settings, SEARCH_ROWS)
+    parameters = _start(problem, likelihood.rows, is_free)
+    if settings.n_atoms is None:
+        parameters = grow(likelihood, parameters, settings.max_iter)
+    else:
+        parameters = replace(parameters, law=atoms_law(likelihood.rows, settings.n_atoms, settings.seed))
+    if len(rows.outcomes) > SEARCH_ROWS:
+        most = WORKING_ROWS if refined else len(rows.outcomes)
+        likelihood = _likelihood(problem, smoothing, kernel, settings, most)
+    parameters, summit = likelihood.maximise(parameters, settings.tol, settings.max_iter)
+    law = parameters.law if problem.basis is None else parameters.law.widened(smoothing.covariance)
+    penalty = rows.outcomes.penalty(parameters.coefficients)[0]
+    objective = (summit.objective - penalty) / likelihood.rows.outcomes.weights.sum()
+    if settings.verbose:
+        print(f"{len(law)} components: objective {objective:.8f} in {summit.n_iter} iterations")
+
+    if not refined:
+        perturbations = chain(problem.error_perturbations(), problem.index_perturbations())
+        covariance = maximiser_covariance(likelihood, parameters, perturbations)
+        variance = smoothing.residual_variance + float(parameters.sd @ parameters.sd)
+        return RegressionFit(
+            parameters.coefficients, covariance, variance, law, objective, summit.n_iter, summit.converged
+        )
+    n_noisy = len(problem.sample.covariates.noisy)
+    score = ConditionalScore(
+        rows,
+        law,
+        blurred_errors(rows.errors, smoothing.covariance, n_noisy) - rows.errors,
+        0.01 * problem.naive_dispersion + 1e-10 if rows.outcomes.response.has_variance else 0.0,
+        n_noisy,
+        None if is_free else smoothing.residual_variance,
+    )
+    errors = ((each.errors, influences) for each, influences in problem.error_perturbations())
+    root = refine(score, parameters.coefficients, errors)
+    if settings.verbose:
+        print(f"{root.n_steps} steps on the conditional score, to a statistic of {root.statistic:.2g}")
+    return RegressionFit(
+        root.coefficients,
+        root.covariance,
+        root.residual_variance,
+        law,
+        objective,
+        summit.n_iter + root.n_steps,
+        summit.converged and root.statistic < _UNSOLVED,
+    )
+
+
+def _smoothing(problem: Problem, kernel: Kernel | None, settings: Settings) -> Smoothing:
+    """A Gaussian y is smoothed too, or else atoms could interpolate it, unless its variance is held."""
+    covariance, held = problem.scale.describe(kernel)[1], settings.residual_variance
+    y_variance = 0.0
+    if kernel and held is None and problem.outcomes.response.has_variance:
+        y_variance = kernel.relative_size * max(problem.naive_dispersion, 1e-8)
+    return Smoothing(covariance, y_variance, (held or 0.0) / problem.y_unit**2)
+
+
+def _likelihood(
+    problem: Problem, smoothing: Smoothing, kernel: Kernel | None, settings: Settings, most: int
+) -> Likelihood:
+    """The likelihood of all rows, or of an even sample of at most `most`."""
+    rows, covariates = problem.rows, problem.sample.covariates
+    if len(rows.outcomes) > most:
+        picks, counts = systematic_sample(np.cumsum(rows.outcomes.weights), most)
+        rows, covariates = rows[picks], covariates[picks]
+        rows = replace(rows, outcomes=rows.outcomes.weighted(counts))
+    if problem.basis is None:
+        size, rng = kernel.relative_size if kernel else 0.0, np.random.default_rng(settings.seed)
+        return LinearLikelihood.about(rows, smoothing, size, rng, settings.integration, settings.n_draws)
+    units = problem.sample.reduction.units
+    is_count = not (rows.outcomes.response.has_variance or rows.outcomes.response.is_penalised)
+    size = settings.n_draws or draw_count(len(units), problem.naive_dispersion if is_count else 1)
+    return BasisLikelihood.about(
+        rows, smoothing, normal_law(rows), covariates, units, problem.basis, problem.whitening, size
+    )
+
+
+def _start(problem: Problem, rows: Regressors, is_free: bool) -> Parameters:
+    """Regression calibration. Under a basis, whose `lift` is zero, that is the naive fit."""
+    law = normal_law(rows)
+    design = rows.design + rows.lift @ calibration(law, rows.points, rows.errors)
+    coefficients = fit_glm(design, rows.outcomes, penalised=True)
+    sd = np.sqrt(dispersion(design, coefficients, rows.outcomes) / 2 + 1e-10)
+    return Parameters(coefficients, np.full(int(is_free), sd), law)

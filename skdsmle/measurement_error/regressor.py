@@ -1,0 +1,159 @@
+"""The DSErrorsInVariables estimator."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags, check_array
+
+from skdsmle.measurement_error.regression_base import ErrorsInVariables
+from skdsmle.measurement_error.sources import Column
+from skdsmle.solvers.parameters import RandomState, check_number, check_option
+
+
+class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
+    """Linear or Poisson regression on true covariates, of which some are measured with error.
+
+    The model is y ~ p(y | b0 + b'(x, z) + offset), with w = x + N(0, S_i) seen in place of x, and
+    a free distribution G of x and indices s of z. With the kernel N(0, H), b and G maximise the
+    mean over the rows of
+
+        integral of N(t; (w_i, s_i), H) log[integral of p(y_i | x, s) N(t; (x, s), H + S_i) dG] dt.
+
+    A Gaussian y is smoothed too. `refine` then solves the efficient conditional score, whose root
+    is consistent whatever the law of x given z.
+
+    Parameters
+    ----------
+    error_variance, reliability, replicates, error_std_columns : optional
+        The error model, as in `DSDeconvolution`. Each noisy column has exactly one source.
+    family : {"gaussian", "poisson"}, default="gaussian"
+    basis : transformer, optional
+        Makes the features from the *true* covariates: squares, interactions or splines. It gets a
+        frame if `X` is one. A fit with a basis is not refined.
+    refine : bool, default=True
+        False returns the doubly-smoothed maximiser.
+    offset_column : str or int, optional
+        A column of `X` that is added to the linear predictor, such as the log of an exposure.
+    y_error_std_column : str or int, optional
+        A column of `X` with the sd of each y's own error. Gaussian only.
+    residual_variance : float, optional
+        Holds the variance of y given the true covariates, and leaves y unsmoothed. Gaussian only.
+    n_atoms : int, optional
+        Makes G discrete, with so many atoms. By default it has Gaussian components, which may
+        shrink to atoms, and BIC counts them.
+    h : float or "auto", default="auto"
+        The multiple of the scale matrix that gives H.
+    kernel_scale : "auto", "covariance", float or array-like, default="auto"
+        The scale matrix, over the covariates.
+    integration : {"auto", "sigma_points", "monte_carlo"}, default="auto"
+    n_draws : int, optional
+        Draws for each row: from the kernel, or under a basis of its true covariates.
+    tol : float, default=1e-3
+        The gain in the total log-likelihood that may be left.
+    max_iter : int, default=1000
+    random_state : int, RandomState, Generator or None, default=0
+    verbose : int, default=0
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,)
+    coef_names_ : ndarray of str
+    intercept_ : float
+    residual_variance_ : float
+        For the Gaussian family. It excludes y's own error.
+    support_, weights_, covariances_ : ndarray
+        The centres, weights and covariances of G's components, over the covariates.
+    basis_ : transformer or None
+    variance_gap_, error_covariance_
+        As in `DSDeconvolution`.
+    h_, kernel_covariance_, sdof_, objective_, converged_, n_iter_
+        As in every estimator of this package.
+
+    Examples
+    --------
+    >>> from skdsmle.datasets import make_noisy_regression
+    >>> X, y = make_noisy_regression(5000, error_variance=1.0, random_state=0)  # slopes 2 and 4
+    >>> summary = DSErrorsInVariables(error_variance={0: 1.0}).fit(X, y).summary()
+    >>> summary.naive[1:].round(1), summary.estimate[1:].round(1)
+    (array([1.5, 3.6]), array([2., 4.]))
+    """
+
+    def __init__(
+        self,
+        *,
+        error_variance: ArrayLike | Mapping[Column, float] | None = None,
+        reliability: ArrayLike | Mapping[Column, float] | None = None,
+        replicates: Mapping[str, Sequence[Column]] | None = None,
+        error_std_columns: Mapping[Column, Column] | None = None,
+        family: str = "gaussian",
+        basis: Any = None,
+        refine: bool = True,
+        offset_column: Column | None = None,
+        y_error_std_column: Column | None = None,
+        residual_variance: float | None = None,
+        n_atoms: int | None = None,
+        h: float | str = "auto",
+        kernel_scale: str | ArrayLike = "auto",
+        integration: str = "auto",
+        n_draws: int | None = None,
+        tol: float = 1e-3,
+        max_iter: int = 1000,
+        random_state: RandomState = 0,
+        verbose: int = 0,
+    ) -> None:
+        self.error_variance = error_variance
+        self.reliability = reliability
+        self.replicates = replicates
+        self.error_std_columns = error_std_columns
+        self.family = family
+        self.basis = basis
+        self.refine = refine
+        self.offset_column = offset_column
+        self.y_error_std_column = y_error_std_column
+        self.residual_variance = residual_variance
+        self.n_atoms = n_atoms
+        self.h = h
+        self.kernel_scale = kernel_scale
+        self.integration = integration
+        self.n_draws = n_draws
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def predict(self, X: ArrayLike, *, exact: bool = False) -> np.ndarray:
+        """Return the mean of y given the noisy `X`, or if `exact` given `X` as the true covariates."""
+        return self._mean(X, exact)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.family == "poisson"
+        return tags
+
+    def _family(self) -> str:
+        check_option(self.family, "family", ("gaussian", "poisson"))
+        check_number(self.residual_variance, "residual_variance", least=0, integer=False, also=[None])
+        if self.family == "poisson" and self._gaussian_settings() != (None, None):
+            raise ValueError("y_error_std_column and residual_variance need family='gaussian'.")
+        return self.family
+
+    def _gaussian_settings(self) -> tuple[Column | None, float | None]:
+        return self.y_error_std_column, self.residual_variance
+
+    def _learn_response(self, y: np.ndarray) -> None:
+        if self.family == "poisson" and (self._numbers(y) % 1).any():
+            warnings.warn(
+                "y is not whole numbers, but the correction relies on a Poisson's variance. For "
+                "rates, give the counts as y and the log of the exposure as offset_column.",
+                stacklevel=4,
+            )
+
+    def _numbers(self, y: np.ndarray) -> np.ndarray:
+        numbers = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        if self._fitted_family == "poisson" and numbers.min() < 0:
+            raise ValueError(f"family='poisson' needs counts, but y has the negative {numbers.min():g}.")
+        return numbers
