@@ -64,7 +64,10 @@ def conditional_score(X, y, family, error_variance):
 
     def equations(coefficients):
         shift = coefficients[1] * error_variance
-        tilt, variance = design @ coefficients + y * shift * coefficients[1], shift * coefficients[1]
+        tilt, variance = (
+            design @ coefficients + y * shift * coefficients[1],
+            shift * coefficients[1],
+        )
         if family == "logistic":
             mean = expit(tilt - variance / 2)
         else:

@@ -76,7 +76,9 @@ class Design:
         X = np.c_[rng.normal(true, np.sqrt(self.error_variance)), exact]
         if self.family == "logistic":
             return X, (rng.logistic(predictor) > 0).astype(int)
-        return X, rng.poisson(np.exp(predictor)) if self.family == "poisson" else rng.normal(predictor)
+        return X, rng.poisson(np.exp(predictor)) if self.family == "poisson" else rng.normal(
+            predictor
+        )
 
     def estimator(self, **settings):
         settings["error_variance"] = dict.fromkeys(range(self.n_noisy), self.error_variance)

@@ -3,7 +3,11 @@
 from skdsmle import datasets
 from skdsmle.disparity import DSMinDisparity
 from skdsmle.inference import Summary
-from skdsmle.measurement_error import DSDeconvolution, DSErrorsInVariables, DSErrorsInVariablesClassifier
+from skdsmle.measurement_error import (
+    DSDeconvolution,
+    DSErrorsInVariables,
+    DSErrorsInVariablesClassifier,
+)
 from skdsmle.mixture import DSMixture
 from skdsmle.model_selection import BandwidthSearch, goodness_of_fit, log_score, quadratic_distance
 from skdsmle.simulation import bootstrap, replicate
@@ -13,7 +17,9 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BandwidthSearch",
-    "DSDeconvolution", "DSErrorsInVariables", "DSErrorsInVariablesClassifier",
+    "DSDeconvolution",
+    "DSErrorsInVariables",
+    "DSErrorsInVariablesClassifier",
     "DSMinDisparity",
     "DSMixture",
     "Summary",

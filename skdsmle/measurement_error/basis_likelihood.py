@@ -57,7 +57,10 @@ class Draws:
         noisy = slice(len(self.moves))
         precisions, log_determinants = invert(_positive(errors, len(self.moves))[noisy, noisy])
         squares = (times(precisions[:, :, None], self.moves) * self.moves).sum(axis=0)
-        return self.log_volumes - (squares + log_determinants + len(self.moves) * np.log(2 * np.pi)) / 2
+        return (
+            self.log_volumes
+            - (squares + log_determinants + len(self.moves) * np.log(2 * np.pi)) / 2
+        )
 
     def points(self, rows: np.ndarray) -> np.ndarray:
         """The draws as reduced points, those of one rank together."""
@@ -118,7 +121,9 @@ class BasisLikelihood(Likelihood):
         for block in slices(len(rows.outcomes), 4 * size):
             own = rows[block]
             draws = Draws.about(normal, own.points, own.errors, len(units), size)
-            changes = draws.features(basis, covariates[block], units) - basis(covariates.values[block])
+            changes = draws.features(basis, covariates[block], units) - basis(
+                covariates.values[block]
+            )
             moved = changes.any(axis=(0, 1))
             if len(rows.outcomes) * size * (moved.sum() + len(units) + 2) > MAX_NUMBERS:
                 most = MAX_NUMBERS // (size * (moved.sum() + len(units) + 2))
@@ -142,7 +147,9 @@ class BasisLikelihood(Likelihood):
         for block, log_weights in zip(self.blocks, self._log_weights, strict=True):
             rows = self.rows[block.rows]
             outcomes, shape = rows.outcomes, log_weights.shape
-            view = View.of(law, block.draws.points(rows.points), self.smoothing.covariance[..., None])
+            view = View.of(
+                law, block.draws.points(rows.points), self.smoothing.covariance[..., None]
+            )
             responsibilities = view.log_terms
             log_priors = normalise(responsibilities, least=-100).reshape(shape) + log_weights
             predictor = np.tensordot(coefficients @ block.to_design, block.changes, 1)
@@ -156,7 +163,9 @@ class BasisLikelihood(Likelihood):
             in_changes = np.einsum("fqi,qi->fi", block.changes, in_predictor)
             scores = [rows.design * in_predictor.sum(axis=0) + block.to_design @ in_changes]
             if len(parameters.sd):
-                scores.append(2 * parameters.sd * (posterior * density.variance_slope).sum(axis=(0, 1)))
+                scores.append(
+                    2 * parameters.sd * (posterior * density.variance_slope).sum(axis=(0, 1))
+                )
             responsibilities *= posterior.sum(axis=0).ravel()
             in_law = view.scores(responsibilities, view.pulls)
             scores += [part.reshape(-1, *shape).sum(axis=1) for part in in_law]

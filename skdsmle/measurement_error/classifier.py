@@ -110,7 +110,9 @@ class DSErrorsInVariablesClassifier(ClassifierMixin, ErrorsInVariables):
         check_classification_targets(y)
         classes = np.unique(y)
         if len(classes) == 1:
-            raise ValueError(f"y has only one class, {classes.tolist()[0]!r}; a classifier needs two.")
+            raise ValueError(
+                f"y has only one class, {classes.tolist()[0]!r}; a classifier needs two."
+            )
         if len(classes) > 2:
             raise ValueError(
                 f"Only binary classification is supported, and y has {len(classes)} classes."

@@ -131,10 +131,9 @@ class Predictor:
     direction: np.ndarray
 
     @classmethod
-    def of(cls, view: View, errors: np.ndarray, slopes: np.ndarray, observed: np.ndarray) -> Self:
-        """`observed` is the predictor at the points, and `slopes` are on the reduced columns."""
-        spread = np.tensordot(slopes, errors, 1)
+    def of(cls, view: View, observed: np.ndarray, spread: np.ndarray, variance: np.ndarray) -> Self:
+        """`observed` is the predictor at the points, and `variance` is that of its error."""
         direction = times(view.precisions, spread[:, None])
         mean = observed - (spread[:, None] * view.pulls).sum(axis=0)
-        variance = slopes @ spread - (spread[:, None] * direction).sum(axis=0)
+        variance = variance - (spread[:, None] * direction).sum(axis=0)
         return cls(mean, np.maximum(variance, 0), spread, direction)

@@ -68,7 +68,7 @@ class ConditionalScore:
             y = predictor = predictor + slopes @ moves
             own = own + self.y_blur
         view = View.of(self.law, rows.points + moves, rows.errors + of_rows(self.blur, block))
-        normal = Predictor.of(view, rows.errors, slopes, predictor)
+        normal = Predictor.of(view, predictor, spread, slopes @ spread)
         density = response.marginal(y, normal.mean, normal.variance + own)
         responsibilities = view.log_terms + density.value
         normalise(responsibilities, least=-100)
@@ -143,14 +143,18 @@ class _Point:
             jacobian += np.outer(self.change(score, nudge * direction) / nudge, rows.lift[:, axis])
         pull = rows.outcomes.penalty(self.coefficients)[1]
         nudged = self.coefficients + _NUDGE * np.eye(n_coefficients)
-        jacobian[:n_coefficients] += [(rows.outcomes.penalty(each)[1] - pull) / _NUDGE for each in nudged]
+        jacobian[:n_coefficients] += [
+            (rows.outcomes.penalty(each)[1] - pull) / _NUDGE for each in nudged
+        ]
         free = n_coefficients
         if len(jacobian) > n_coefficients and self.variance > 0:
             step = _NUDGE * (self.variance + score.y_blur)
             jacobian, free = np.c_[jacobian, self.change(score, variance=step) / step], free + 1
         units = np.linalg.norm(jacobian[:free], axis=1) + 1e-300
         inverse = np.zeros((n_coefficients, len(jacobian)))
-        inverse[:, :free] = -np.linalg.pinv(jacobian[:free] / units[:, None])[:n_coefficients] / units
+        inverse[:, :free] = (
+            -np.linalg.pinv(jacobian[:free] / units[:, None])[:n_coefficients] / units
+        )
         return inverse, -np.einsum("ai,ai->i", inverse @ along, rows.design)
 
 
@@ -182,7 +186,9 @@ def refine(
     return Refinement(point.coefficients, point.variance, covariance, statistic, n_steps)
 
 
-def _covariance(point: _Point, perturbations: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+def _covariance(
+    point: _Point, perturbations: Iterable[tuple[np.ndarray, np.ndarray]]
+) -> np.ndarray:
     """The sandwich, with each row's influence as if it were left out."""
     score, (inverse, leverages) = point.score, point.derivatives
     influences = inverse @ point.terms / (1 - np.clip(leverages, 0, 0.9))

@@ -9,10 +9,8 @@ from skdsmle.measurement_error.components import Law, Parameters, View
 from skdsmle.measurement_error.likelihood import Likelihood, Regressors
 from skdsmle.smoothing.stacks import times, weighted_mean
 
-MAX_COMPONENTS = 8
-_ROUGH = 0.03  # the tolerance, in log-likelihood, of a fit that is only compared
+_ROUGH = 0.004  # the tolerance of a fit that is only compared, against a component's price
 _SHARE_SPLIT = 0.7  # of a component's variance along the split, that goes between its halves
-PENALTY = [0.5]
 
 
 def normal_law(rows: Regressors) -> Law:
@@ -40,17 +38,28 @@ def atoms_law(rows: Regressors, n_atoms: int, seed: int) -> Law:
     return Law(np.full(count, 1 / count), atoms.T, np.zeros((len(points), 0, count)))
 
 
-def grow(likelihood: Likelihood, start: Parameters, max_iter: int) -> Parameters:
-    """Add components for as long as BIC falls."""
-    best, summit = likelihood.maximise(start, _ROUGH, max_iter)
-    n_rows, n_columns = likelihood.rows.outcomes.weights.sum(), len(start.law.means)
-    price = (n_columns + 1) * (n_columns + 2) / 2 * np.log(n_rows) * PENALTY[0]
-    while len(best.law) < MAX_COMPONENTS:
-        departure = max(_departures(likelihood, best), key=lambda each: each.statistic)
+@dataclass(frozen=True)
+class Effort:
+    """The most components; the leading columns whose shape they follow; the gain owed by each parameter."""
+
+    most: int
+    n_watched: int
+    price: float
+
+
+def grow(likelihood: Likelihood, start: Parameters, effort: Effort, max_iter: int) -> Parameters:
+    """Add components while each gains its price."""
+    n_columns = len(start.law.means)
+    price = (n_columns + 1) * (n_columns + 2) / 2 * effort.price
+    best, summit = likelihood.maximise(start, _ROUGH * price, max_iter)
+    while len(best.law) < effort.most:
+        departure = max(
+            _departures(likelihood, best, effort.n_watched), key=lambda each: each.statistic
+        )
         if departure.statistic < price / 2:
             break
         split = replace(best, law=departure.split(best.law))
-        trial, higher = likelihood.maximise(split, _ROUGH, min(max_iter, 60))
+        trial, higher = likelihood.maximise(split, _ROUGH * price, min(max_iter, 60))
         if higher.objective < summit.objective + price:
             break
         best, summit = trial, higher
@@ -71,7 +80,8 @@ class _Departure:
         root = law.roots[..., self.component]
         covariance = root @ root.T
         ridge = (1e-3 * np.trace(covariance) + 1e-12) * np.eye(len(root))
-        axis = root.T @ np.linalg.solve(covariance + ridge, self.direction)
+        direction = np.pad(self.direction, (0, len(root) - len(self.direction)))
+        axis = root.T @ np.linalg.solve(covariance + ridge, direction)
         axis /= np.linalg.norm(axis) + 1e-300
         if self.kurtosis > 2 * abs(self.skewness):  # long tails on both sides
             shares, places, spreads = np.array([0.8, 0.2]), np.zeros(2), np.array([0.6, 1.9])
@@ -91,7 +101,7 @@ class _Departure:
         )
 
 
-def _departures(likelihood: Likelihood, parameters: Parameters) -> list[_Departure]:
+def _departures(likelihood: Likelihood, parameters: Parameters, n_watched: int) -> list[_Departure]:
     """A component's scores for its mean are normal if the component is, so look at those."""
     law, first = parameters.law, len(parameters.coefficients) + len(parameters.sd)
     wanted = slice(first, first + len(law) + law.means.size)
@@ -100,7 +110,7 @@ def _departures(likelihood: Likelihood, parameters: Parameters) -> list[_Departu
     responsibilities = np.maximum(scores[: len(law)] + law.weights[:, None], 1e-9)
     pulls = scores[len(law) :].reshape(-1, *responsibilities.shape) / responsibilities
     return [
-        _departure(component, pulls[:, component], weights * responsibilities[component])
+        _departure(component, pulls[:n_watched, component], weights * responsibilities[component])
         for component in range(len(law))
     ]
 

@@ -32,12 +32,14 @@ class Regressors:
 
 @dataclass(frozen=True)
 class Smoothing:
-    """The kernel's covariance over the reduced columns, and its variance in a Gaussian y.
+    """The kernel's covariance over the reduced columns, and its part in a Gaussian y.
 
-    `residual_variance` is the one that is held, or else 0.
+    The kernel moves y by `y_slopes` times its move of the point, and by an independent normal of
+    `y_variance`. `residual_variance` is the one that is held, or else 0.
     """
 
     covariance: np.ndarray
+    y_slopes: np.ndarray
     y_variance: float
     residual_variance: float
 
@@ -76,7 +78,9 @@ class Likelihood(ABC):
         return value, gradient
 
     def information(self, parameters: Parameters) -> np.ndarray:
-        roots = (terms.scores * np.sqrt(weights) for terms, weights in self.weighted_terms(parameters))
+        roots = (
+            terms.scores * np.sqrt(weights) for terms, weights in self.weighted_terms(parameters)
+        )
         return np.asarray(sum(root @ root.T for root in roots))
 
     def row_scores(self, parameters: Parameters, wanted: np.ndarray) -> np.ndarray:

@@ -41,7 +41,10 @@ class LinearLikelihood(Likelihood):
         n_draws: int | None,
     ) -> Self:
         n_rows = len(rows.outcomes)
-        centres, ones = np.zeros((len(rows.points) + (smoothing.y_variance > 0), n_rows)), np.ones(n_rows)
+        centres, ones = (
+            np.zeros((len(rows.points) + (smoothing.y_variance > 0), n_rows)),
+            np.ones(n_rows),
+        )
         nodes = Nodes(centres, ones)
         if kernel_size:
             nodes = nodes_about(centres, ones, kernel_size, rng, integration, n_draws, cheap=_CHEAP)
@@ -54,6 +57,7 @@ class LinearLikelihood(Likelihood):
         root = np.linalg.cholesky(covariance) if covariance.any() else covariance
         moves = root @ self.draws[: len(root)]
         y = nodes.outcomes.y + np.sqrt(self.smoothing.y_variance) * self.draws[-1]
+        y += self.smoothing.y_slopes @ moves
         return Regressors(
             nodes.points + moves,
             nodes.errors + covariance[..., None],
@@ -65,11 +69,15 @@ class LinearLikelihood(Likelihood):
     def terms(self, parameters: Parameters) -> Iterator[Terms]:
         law, coefficients = parameters.law, parameters.coefficients
         slopes, variance = coefficients @ self.rows.lift, self.smoothing.total_variance(parameters)
+        # The part of the kernel's move that y shares is no error in the predictor.
+        shared = self.smoothing.covariance @ self.smoothing.y_slopes
         for block in slices(len(self.owners), 2 * law.means.size):
             nodes = self._nodes[block]
             outcomes, view = nodes.outcomes, View.of(law, nodes.points, nodes.errors)
             observed = coefficients @ nodes.design + outcomes.offsets
-            predictor = Predictor.of(view, nodes.errors, slopes, observed)
+            spread = np.tensordot(slopes, nodes.errors, 1) - shared[:, None]
+            unshared = slopes @ spread - (slopes - self.smoothing.y_slopes) @ shared
+            predictor = Predictor.of(view, observed, spread, unshared)
             density = outcomes.response.marginal(
                 outcomes.y, predictor.mean, predictor.variance + outcomes.own_variances(variance)
             )

@@ -62,13 +62,16 @@ class Predictive:
         """For each block of rows: the terms' log weights up to a constant, means and variances."""
         reduction, n_noisy = self.reduction, len(covariates.noisy)
         size = 2 * draw_count(n_noisy)
-        for block in slices(len(covariates.values), size if self.basis else 2 * self.law.means.size):
+        for block in slices(
+            len(covariates.values), size if self.basis else 2 * self.law.means.size
+        ):
             own = covariates[block]
             points, errors = reduction.reduce(own.values), reduction.errors(own)
             if self.basis is None:
                 view = View.of(self.law, points, blurred_errors(errors, self.smoothing, n_noisy))
                 slopes, observed = self.slopes @ reduction.lift, own.values @ self.slopes
-                predictor = Predictor.of(view, errors, slopes, observed)
+                spread = np.tensordot(slopes, errors, 1)
+                predictor = Predictor.of(view, observed, spread, slopes @ spread)
                 yield block, view.log_terms, predictor.mean, predictor.variance
                 continue
             draws = Draws.about(self.law.as_normal(), points, errors, n_noisy, size)

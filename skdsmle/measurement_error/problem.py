@@ -34,7 +34,11 @@ class Problem:
 
     @classmethod
     def from_sample(cls, sample: Sample, outcomes: Outcomes, basis: Basis | None) -> Self:
-        features, weights, names = sample.covariates.values, sample.weights, sample.model.names.tolist()
+        features, weights, names = (
+            sample.covariates.values,
+            sample.weights,
+            sample.model.names.tolist(),
+        )
         if basis is not None:
             basis = basis.fitted(features, weights)
             features = basis(features)
@@ -48,7 +52,9 @@ class Problem:
             unit = largest * np.sqrt(np.average(((y - origin) / largest) ** 2, weights=weights))
             variances = outcomes.variances / unit**2
             outcomes = replace(outcomes, y=(y - origin) / unit, offsets=0 * y, variances=variances)
-        return cls(sample, basis, names, whitening, whitening.design(features), outcomes, origin, unit)
+        return cls(
+            sample, basis, names, whitening, whitening.design(features), outcomes, origin, unit
+        )
 
     @property
     def scale(self) -> Scale:

@@ -74,7 +74,9 @@ class ErrorsInVariables(MeasurementErrorEstimator):
         check_is_fitted(self, "coef_")
         ratio_name = RESPONSES[self._fitted_family].ratio_name
         if exponentiate and ratio_name is None:
-            raise ValueError("exponentiate gives odds or rate ratios, which a Gaussian fit has not.")
+            raise ValueError(
+                "exponentiate gives odds or rate ratios, which a Gaussian fit has not."
+            )
         summary = Summary.from_covariance(
             f"{self._fitted_family.capitalize()} regression corrected for measurement error, "
             f"{self.n_samples_:g} rows",
@@ -108,7 +110,10 @@ class ErrorsInVariables(MeasurementErrorEstimator):
         self._fitted_family = self._family()
         data, y = validate_data(self, X, y, **self._validation())
         self._learn_response(y)
-        named = {"offset_column": self.offset_column, "y_error_std_column": self._gaussian_settings()[0]}
+        named = {
+            "offset_column": self.offset_column,
+            "y_error_std_column": self._gaussian_settings()[0],
+        }
         find = ColumnFinder(self)
         self._per_row_columns = {
             name: find(column, name) for name, column in named.items() if column is not None

@@ -10,7 +10,7 @@ from skdsmle.measurement_error.blur import blurred_errors
 from skdsmle.measurement_error.components import Law, Parameters
 from skdsmle.measurement_error.conditional_score import ConditionalScore, refine
 from skdsmle.measurement_error.glm import dispersion, fit_glm
-from skdsmle.measurement_error.law_search import atoms_law, calibration, grow, normal_law
+from skdsmle.measurement_error.law_search import Effort, atoms_law, calibration, grow, normal_law
 from skdsmle.measurement_error.likelihood import Likelihood, Regressors, Smoothing
 from skdsmle.measurement_error.linear_likelihood import LinearLikelihood
 from skdsmle.measurement_error.maximiser_covariance import maximiser_covariance
@@ -18,6 +18,8 @@ from skdsmle.measurement_error.problem import Problem
 from skdsmle.smoothing.kernel import Kernel
 from skdsmle.smoothing.rows import systematic_sample
 
+PRICE = [1.5]
+MAX_COMPONENTS = 8
 SEARCH_ROWS = 5000  # distinct rows on which the components are chosen
 WORKING_ROWS = 20_000  # and on which a law is fitted that is only a working model
 _UNSOLVED = 1.0  # a score statistic that leaves the root more than a standard error away
@@ -61,13 +63,18 @@ def fit_regression(problem: Problem, kernel: Kernel | None, settings: Settings) 
     likelihood = _likelihood(problem, smoothing, kernel, settings, SEARCH_ROWS)
     parameters = _start(problem, likelihood.rows, is_free)
     if settings.n_atoms is None:
-        parameters = grow(likelihood, parameters, settings.max_iter)
+        parameters = grow(likelihood, parameters, _effort(problem, refined), settings.max_iter)
     else:
-        parameters = replace(parameters, law=atoms_law(likelihood.rows, settings.n_atoms, settings.seed))
+        parameters = replace(
+            parameters, law=atoms_law(likelihood.rows, settings.n_atoms, settings.seed)
+        )
     if len(rows.outcomes) > SEARCH_ROWS:
         most = WORKING_ROWS if refined else len(rows.outcomes)
         likelihood = _likelihood(problem, smoothing, kernel, settings, most)
-    parameters, summit = likelihood.maximise(parameters, settings.tol, settings.max_iter)
+        if settings.n_atoms is None and not refined:
+            parameters = grow(likelihood, parameters, _effort(problem, refined), settings.max_iter)
+    tol = settings.tol * (len(parameters.pack()) if refined else 1)
+    parameters, summit = likelihood.maximise(parameters, tol, settings.max_iter)
     law = parameters.law if problem.basis is None else parameters.law.widened(smoothing.covariance)
     penalty = rows.outcomes.penalty(parameters.coefficients)[0]
     objective = (summit.objective - penalty) / likelihood.rows.outcomes.weights.sum()
@@ -79,7 +86,13 @@ def fit_regression(problem: Problem, kernel: Kernel | None, settings: Settings) 
         covariance = maximiser_covariance(likelihood, parameters, perturbations)
         variance = smoothing.residual_variance + float(parameters.sd @ parameters.sd)
         return RegressionFit(
-            parameters.coefficients, covariance, variance, law, objective, summit.n_iter, summit.converged
+            parameters.coefficients,
+            covariance,
+            variance,
+            law,
+            objective,
+            summit.n_iter,
+            summit.converged,
         )
     n_noisy = len(problem.sample.covariates.noisy)
     score = ConditionalScore(
@@ -93,7 +106,9 @@ def fit_regression(problem: Problem, kernel: Kernel | None, settings: Settings) 
     errors = ((each.errors, influences) for each, influences in problem.error_perturbations())
     root = refine(score, parameters.coefficients, errors)
     if settings.verbose:
-        print(f"{root.n_steps} steps on the conditional score, to a statistic of {root.statistic:.2g}")
+        print(
+            f"{root.n_steps} steps on the conditional score, to a statistic of {root.statistic:.2g}"
+        )
     return RegressionFit(
         root.coefficients,
         root.covariance,
@@ -105,13 +120,23 @@ def fit_regression(problem: Problem, kernel: Kernel | None, settings: Settings) 
     )
 
 
+def _effort(problem: Problem, refined: bool) -> Effort:
+    """A working model can be coarse, at the price of BIC. A law that bears on bias cannot."""
+    n_noisy, n_columns = len(problem.sample.covariates.noisy), len(problem.sample.points)
+    if not refined:
+        return Effort(MAX_COMPONENTS if n_noisy <= 2 else 4, n_columns, PRICE[0])
+    n_rows = min(problem.sample.weights.sum(), SEARCH_ROWS)
+    return Effort({1: MAX_COMPONENTS, 2: 4}.get(n_noisy, 2), n_noisy, np.log(n_rows) / 2)
+
+
 def _smoothing(problem: Problem, kernel: Kernel | None, settings: Settings) -> Smoothing:
     """A Gaussian y is smoothed too, or else atoms could interpolate it, unless its variance is held."""
     covariance, held = problem.scale.describe(kernel)[1], settings.residual_variance
-    y_variance = 0.0
+    y_slopes, y_variance = np.zeros(len(covariance)), 0.0
     if kernel and held is None and problem.outcomes.response.has_variance:
+        y_slopes = problem.naive @ problem.rows.lift
         y_variance = kernel.relative_size * max(problem.naive_dispersion, 1e-8)
-    return Smoothing(covariance, y_variance, (held or 0.0) / problem.y_unit**2)
+    return Smoothing(covariance, y_slopes, y_variance, (held or 0.0) / problem.y_unit**2)
 
 
 def _likelihood(
@@ -125,7 +150,9 @@ def _likelihood(
         rows = replace(rows, outcomes=rows.outcomes.weighted(counts))
     if problem.basis is None:
         size, rng = kernel.relative_size if kernel else 0.0, np.random.default_rng(settings.seed)
-        return LinearLikelihood.about(rows, smoothing, size, rng, settings.integration, settings.n_draws)
+        return LinearLikelihood.about(
+            rows, smoothing, size, rng, settings.integration, settings.n_draws
+        )
     units = problem.sample.reduction.units
     is_count = not (rows.outcomes.response.has_variance or rows.outcomes.response.is_penalised)
     size = settings.n_draws or draw_count(len(units), problem.naive_dispersion if is_count else 1)

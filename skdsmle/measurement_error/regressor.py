@@ -136,7 +136,9 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
 
     def _family(self) -> str:
         check_option(self.family, "family", ("gaussian", "poisson"))
-        check_number(self.residual_variance, "residual_variance", least=0, integer=False, also=[None])
+        check_number(
+            self.residual_variance, "residual_variance", least=0, integer=False, also=[None]
+        )
         if self.family == "poisson" and self._gaussian_settings() != (None, None):
             raise ValueError("y_error_std_column and residual_variance need family='gaussian'.")
         return self.family
@@ -155,5 +157,7 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
     def _numbers(self, y: np.ndarray) -> np.ndarray:
         numbers = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         if self._fitted_family == "poisson" and numbers.min() < 0:
-            raise ValueError(f"family='poisson' needs counts, but y has the negative {numbers.min():g}.")
+            raise ValueError(
+                f"family='poisson' needs counts, but y has the negative {numbers.min():g}."
+            )
         return numbers

@@ -159,4 +159,8 @@ class Poisson(Response):
         return float(np.log(weights @ y / (weights @ np.exp(offsets - largest))) - largest)
 
 
-RESPONSES: dict[str, Response] = {"gaussian": Gaussian(), "poisson": Poisson(), "logistic": Logistic()}
+RESPONSES: dict[str, Response] = {
+    "gaussian": Gaussian(),
+    "poisson": Poisson(),
+    "logistic": Logistic(),
+}

@@ -8,20 +8,29 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.metrics import check_scoring
 
-from skdsmle.model_selection.pipelines import last_step, transform_front, weight_argument
+from skdsmle.measurement_error.regression_base import ErrorsInVariables
+from skdsmle.model_selection.pipelines import last_step, transform_front, unwrap, weight_argument
 from skdsmle.smoothing.rows import check_weights
 
 
 def log_score(
-    estimator: Any, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
+    estimator: Any, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
 ) -> float:
     """Score a fitted density by the mean of its log density at the rows. Higher is better.
 
     Pass it as `scoring` to compare different kinds of estimator, scikit-learn's
     `GaussianMixture` and `KernelDensity` included. In a pipeline it is the density of the
     transformed rows, so compare only pipelines that transform alike.
+
+    For an errors-in-variables regression it is the density of `y` given the noisy rows.
     """
-    log_densities = estimator.score_samples(X)
+    if not isinstance(unwrap(estimator)[0], ErrorsInVariables):
+        log_densities = estimator.score_samples(X)
+    elif y is None:
+        raise ValueError("log_score of a regression needs y.")
+    else:
+        regression, rows = unwrap(estimator, X)
+        log_densities = regression.log_likelihoods(rows, y)
     weights = check_weights(sample_weight, len(log_densities))
     return float(np.average(log_densities[weights > 0], weights=weights[weights > 0]))
 
@@ -31,6 +40,12 @@ class Scoring:
     """The user's `scoring`, as a function that always returns scores by name."""
 
     scoring: Any
+
+    @classmethod
+    def for_search(cls, scoring: Any, estimator: Any) -> "Scoring":
+        """Regressions default to `log_score`, since their accuracy can tie across values of h."""
+        is_regression = isinstance(last_step(estimator), ErrorsInVariables)
+        return cls(log_score if scoring is None and is_regression else scoring)
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any) -> dict[str, float]:
         if self.scoring is None:

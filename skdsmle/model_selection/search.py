@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import rankdata
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
-from sklearn.model_selection import KFold, check_cv
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
+from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 from sklearn.utils import Tags, check_array, get_tags, indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel
@@ -66,7 +66,7 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
     cv : int, splitter or iterable, optional
         As in `GridSearchCV`, except that None means five shuffled folds.
     scoring : str, callable, list or dict, optional
-        As in `GridSearchCV`. None is the estimator's `score`.
+        As in `GridSearchCV`. None is the estimator's `score`, or `log_score` for a regression.
     refit : bool, str or callable, default=True
         As in `GridSearchCV`. With several scores, name the one that decides.
     n_jobs : int, optional
@@ -196,8 +196,14 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
     get_feature_names_out = _delegated("get_feature_names_out")
     cdf = _delegated("cdf")
     gradient = _delegated("gradient")
+    log_likelihoods = _delegated("log_likelihoods")
     aic = _delegated("aic")
     bic = _delegated("bic")
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The best estimator's labels, if it classifies."""
+        return self.best_estimator_.classes_
 
     @property
     def offset_(self) -> float:
@@ -249,10 +255,12 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
 
     def _by_cv(self, step: Any, prepared: Prepared, data: tuple, groups: Any) -> dict[str, Any]:
         (X, y, _), scale = data, prepared.scale
-        scoring = Scoring(self.scoring)
+        scoring = Scoring.for_search(self.scoring, self.estimator)
         scoring.scorers(self.estimator)  # which refuses an unknown name before any fit
         # Rows often come sorted, and folds of neighbours would then favour a wide kernel.
-        splitter = KFold(shuffle=True, random_state=0) if self.cv is None else check_cv(self.cv)
+        classifies = is_classifier(self.estimator)
+        shuffled = (StratifiedKFold if classifies else KFold)(shuffle=True, random_state=0)
+        splitter = check_cv(shuffled if self.cv is None else self.cv, y, classifier=classifies)
         splits = list(splitter.split(X, y, groups))
         if not splits:
             raise ValueError("cv gave no splits. A generator serves one fit: pass a list.")
