@@ -60,7 +60,7 @@ def log_likelihood(likelihood: NodeLikelihood, mixing: Mixing) -> float:
 def _thesis_scheme(
     likelihood: NodeLikelihood, sample: Sample, tol: float, max_iter: int
 ) -> Solution:
-    """Seo's section 9.1: an atom for each row, which keeps the row's weight and exact covariates."""
+    """Seo's section 9.1: an atom for each row, with the row's weight and exact covariates."""
     if len(sample.weights) > MAX_ATOMS:
         raise ValueError(
             f"solver='thesis' has an atom for each row, and serves at most {MAX_ATOMS:,} distinct "

@@ -116,7 +116,9 @@ class MeasurementErrorEstimator(SmoothedEstimator):
         self.support_, self.weights_ = reduction.restore(centres), weights
         self.n_samples_ = float(sample.weights.sum())
         deviations = self.support_ - weights @ self.support_
-        gaps = sample.variance_gaps((weights @ (deviations**2 + self._spreads()))[noisy])
+        errors = np.diag(self.error_covariance_)[noisy]
+        gaps = reduction.units**2 - errors - (weights @ (deviations**2 + self._spreads()))[noisy]
+        self._relative_gaps = gaps / (errors + 1e-3 * reduction.units**2)
         self.variance_gap_ = float(gaps[0]) if len(gaps) == 1 else gaps
         if with_sdof:
             self.sdof_ = kernel_dof(sample.scale.rows, kernel, FITTED_ROWS)

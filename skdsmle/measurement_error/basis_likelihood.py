@@ -13,9 +13,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from skdsmle.measurement_error.components import Law, Parameters, View
-from skdsmle.measurement_error.design import Basis, Whitening
+from skdsmle.measurement_error.design import Basis
 from skdsmle.measurement_error.error_model import Covariates
+from skdsmle.measurement_error.law_search import normal_law
 from skdsmle.measurement_error.likelihood import Likelihood, Regressors, Smoothing, Terms
+from skdsmle.measurement_error.problem import Problem
 from skdsmle.smoothing.gaussians import normalise
 from skdsmle.smoothing.rows import slices
 from skdsmle.smoothing.sobol import sobol_levels
@@ -26,14 +28,13 @@ _REACH = 5.0  # of the even draws, in posterior sds
 _WIDENING = 1.25  # of the Sobol draws
 
 
-def draw_count(n_noisy: int, dispersion: float = 1.0) -> int:
-    """Counts that vary far more than a Poisson's locate x sharply, and need closer draws."""
-    return int({1: 41, 2: 128}.get(n_noisy, 256) * np.clip(np.sqrt(dispersion) / 5, 1, 8))
+def draw_count(n_noisy: int) -> int:
+    return {1: 41, 2: 128}.get(n_noisy, 256)
 
 
 @dataclass(frozen=True)
 class Draws:
-    """Likely true values. `moves` from the rows has shape (noisy, draws, rows), in reduced units."""
+    """Likely true values. `moves` from the reduced rows has shape (noisy, draws, rows)."""
 
     moves: np.ndarray
     log_volumes: np.ndarray
@@ -42,12 +43,21 @@ class Draws:
     def about(
         cls, normal: Law, points: np.ndarray, errors: np.ndarray, n_noisy: int, size: int
     ) -> Self:
-        """Spread the draws over each row's posterior under a law of one component."""
+        """Spread the draws over each row's posterior under a law of one component.
+
+        That law is widened for a row in its tails, which the true law may have longer.
+        """
         noisy, errors = slice(n_noisy), _positive(errors, n_noisy)
+        view = View.of(normal, points, errors)
+        surprises = view.pulls[noisy, 0] ** 2 / np.einsum(
+            "aai->ai", view.precisions[noisy, noisy, 0]
+        )
+        widening = np.maximum(surprises.mean(axis=0) / 2, 1)
+        errors = errors / widening
         view = View.of(normal, points, errors)
         mean = -times(errors, view.pulls[:, 0])[noisy]
         own, precisions = errors[noisy, noisy].T, view.precisions[noisy, noisy, 0].T
-        roots = np.linalg.cholesky(own - own @ precisions @ own)
+        roots = np.linalg.cholesky((own - own @ precisions @ own) * widening[:, None, None])
         standard, log_volumes = _standard_draws(n_noisy, size)
         moves = mean[:, None] + np.einsum("iab,bq->aqi", roots, standard)
         return cls(moves, log_volumes[:, None] + np.log(np.einsum("iaa->ia", roots)).sum(axis=1))
@@ -91,12 +101,16 @@ def _standard_draws(n_noisy: int, size: int) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True)
 class _Block:
-    """Some rows' draws, and how far those move the features that they move at all."""
+    """Some rows' draws, and how far those move the features that they move at all.
+
+    `gaps` are the distances between draws along the predictor.
+    """
 
     rows: slice
     draws: Draws
     changes: np.ndarray
     to_design: np.ndarray
+    gaps: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -108,15 +122,14 @@ class BasisLikelihood(Likelihood):
     @classmethod
     def about(
         cls,
+        problem: Problem,
         rows: Regressors,
-        smoothing: Smoothing,
-        normal: Law,
         covariates: Covariates,
-        units: np.ndarray,
-        basis: Basis,
-        whitening: Whitening,
+        smoothing: Smoothing,
         size: int,
     ) -> Self:
+        basis, units, normal = problem.basis, problem.sample.reduction.units, normal_law(rows)
+        assert basis is not None
         blocks: list[_Block] = []
         for block in slices(len(rows.outcomes), 4 * size):
             own = rows[block]
@@ -132,7 +145,11 @@ class BasisLikelihood(Likelihood):
                     f"{len(rows.outcomes):,}. Use a smaller basis, or lower n_draws."
                 )
             changes = np.ascontiguousarray(changes[..., moved].transpose(2, 0, 1))
-            blocks.append(_Block(block, draws, changes, whitening.matrix[:, moved]))
+            to_design = problem.whitening.matrix[:, moved]
+            # The naive slopes are too small, and Sobol draws are unevenly spaced.
+            spans = np.ptp(np.tensordot(problem.naive @ to_design, changes, 1), axis=0)
+            gaps = spans / size * (1.2 if len(units) == 1 else 3)
+            blocks.append(_Block(block, draws, changes, to_design, gaps))
         return cls(rows, smoothing, blocks)
 
     @cached_property
@@ -155,6 +172,7 @@ class BasisLikelihood(Likelihood):
             predictor = np.tensordot(coefficients @ block.to_design, block.changes, 1)
             predictor += coefficients @ rows.design + outcomes.offsets
             variances = outcomes.own_variances(self.smoothing.total_variance(parameters))
+            variances = variances + outcomes.response.resolving_variance(outcomes.y, block.gaps)
             density = outcomes.response.density(outcomes.y + y_moves, predictor, variances)
             posterior = log_priors + density.value
             log_densities = normalise(posterior, 1 / len(y_moves), least=-100).mean(axis=0)

@@ -14,7 +14,7 @@ from skdsmle.smoothing.stacks import invert, times
 
 @dataclass(frozen=True)
 class Law:
-    """Component k has covariance `roots[..., k] @ roots[..., k].T`. Atoms' roots have no columns."""
+    """Component k has covariance `roots[..., k] @ roots[..., k].T`. An atom's has no columns."""
 
     weights: np.ndarray
     means: np.ndarray

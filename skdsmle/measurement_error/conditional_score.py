@@ -131,8 +131,12 @@ class _Point:
         return sum(terms @ self.weights[block] for block, terms in blocks) - self.sums
 
     @cached_property
+    def step(self) -> np.ndarray:
+        return self.inverse(hold_variance=not self.variance)[:, : len(self.values)] @ self.values
+
+    @cached_property
     def derivatives(self) -> tuple[np.ndarray, np.ndarray]:
-        """The map from the sums to the error in the coefficients, and each row's leverage."""
+        """The Jacobian of the sums, and the slope of each row's terms in its predictor."""
         score, rows, n_coefficients = self.score, self.score.rows, len(self.coefficients)
         nudge = _NUDGE * np.sqrt(self.variance + score.y_blur or 1)
         along = self._terms(score, self.predictor + nudge, self.slopes, self.variance)
@@ -146,16 +150,18 @@ class _Point:
         jacobian[:n_coefficients] += [
             (rows.outcomes.penalty(each)[1] - pull) / _NUDGE for each in nudged
         ]
-        free = n_coefficients
-        if len(jacobian) > n_coefficients and self.variance > 0:
+        if len(jacobian) > n_coefficients:
             step = _NUDGE * (self.variance + score.y_blur)
-            jacobian, free = np.c_[jacobian, self.change(score, variance=step) / step], free + 1
-        units = np.linalg.norm(jacobian[:free], axis=1) + 1e-300
-        inverse = np.zeros((n_coefficients, len(jacobian)))
-        inverse[:, :free] = (
-            -np.linalg.pinv(jacobian[:free] / units[:, None])[:n_coefficients] / units
-        )
-        return inverse, -np.einsum("ai,ai->i", inverse @ along, rows.design)
+            jacobian = np.c_[jacobian, self.change(score, variance=step) / step]
+        return jacobian, along
+
+    def inverse(self, *, hold_variance: bool) -> np.ndarray:
+        """The map from the sums to the error in the coefficients."""
+        n_coefficients = len(self.coefficients)
+        free = slice(n_coefficients if hold_variance else None)
+        jacobian = self.derivatives[0][free, free]
+        units = np.linalg.norm(jacobian, axis=1) + 1e-300
+        return -np.linalg.pinv(jacobian / units[:, None])[:n_coefficients] / units
 
 
 def refine(
@@ -163,9 +169,10 @@ def refine(
     start: np.ndarray,
     perturbations: Iterable[tuple[np.ndarray, np.ndarray]],
 ) -> Refinement:
-    """Take Newton steps from the maximiser while the score statistic falls.
+    """Take Newton steps from the maximiser for as long as they close in on a root.
 
-    Each perturbation is the errors with an estimated variance nudged, and the rows' influences on it.
+    The score also fades as the slopes run off to infinity, but the steps then grow. Each
+    perturbation is the errors with an estimated variance nudged, and the rows' influences on it.
     """
     point, n_coefficients = _Point(score, start), len(start)
     own = point.terms[:n_coefficients]
@@ -173,11 +180,11 @@ def refine(
     metric = np.linalg.inv(meat + (1e-12 * np.trace(meat) + 1e-12) * np.eye(n_coefficients))
     statistic, n_steps = point.values @ metric @ point.values, 0
     while statistic > _SOLVED and n_steps < _MAX_STEPS:
-        step = point.derivatives[0][:, :n_coefficients] @ point.values
-        for length in (1, 0.3, 0.1):
-            trial = _Point(score, point.coefficients + length * step)
-            lower = trial.values @ metric @ trial.values
-            if lower < (1 - length / 2) * statistic:
+        size = np.linalg.norm(point.step)
+        for length in np.array([1, 0.3, 0.1]) * min(1, (1 + np.linalg.norm(start)) / (2 * size)):
+            trial = _Point(score, point.coefficients + length * point.step)
+            lower, wanted = trial.values @ metric @ trial.values, 1 - length / 4
+            if lower < wanted * statistic and np.linalg.norm(trial.step) < wanted * size:
                 break
         else:
             break
@@ -189,8 +196,12 @@ def refine(
 def _covariance(
     point: _Point, perturbations: Iterable[tuple[np.ndarray, np.ndarray]]
 ) -> np.ndarray:
-    """The sandwich, with each row's influence as if it were left out."""
-    score, (inverse, leverages) = point.score, point.derivatives
+    """The sandwich, with each row's influence as if it were left out.
+
+    A residual variance of zero counts as free: it mostly means that an error was overestimated.
+    """
+    score, inverse = point.score, point.inverse(hold_variance=False)
+    leverages = -np.einsum("ai,ai->i", inverse @ point.derivatives[1], score.rows.design)
     influences = inverse @ point.terms / (1 - np.clip(leverages, 0, 0.9))
     for errors, on_variance in perturbations:
         nudged = replace(score, rows=replace(score.rows, errors=errors))

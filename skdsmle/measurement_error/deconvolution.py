@@ -170,7 +170,7 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator):
         )
         data = validate_data(self, X, **self._validation())
         with block_threads(1):
-            return Sample.from_array(data, sample_weight, read_sources(self, {}), strict=False)
+            return Sample.from_array(data, sample_weight, read_sources(self, {}), significance=1e-6)
 
     def _fit_prepared(self, sample: Sample, *, with_sdof: bool = True) -> Self:
         with block_threads(1):

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.sparse import issparse
 from sklearn.base import clone
 from sklearn.utils import check_array
 from sklearn.utils.validation import has_fit_parameter
@@ -30,7 +29,7 @@ class Basis:
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         features = self.transformer.transform(self._framed(values))
-        features = features.toarray() if issparse(features) else features
+        features = features.toarray() if hasattr(features, "toarray") else features
         features = check_array(features, dtype=np.float64, ensure_all_finite=False)
         if not np.isfinite(features).all():
             raise ValueError(

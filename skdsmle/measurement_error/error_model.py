@@ -1,4 +1,4 @@
-"""The error model W = X + U, with U normal: from the columns of X to covariates and their errors."""
+"""The error model W = X + U, with U normal: from X's columns to covariates and their errors."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,11 +11,12 @@ from skdsmle.measurement_error.sources import Sources
 from skdsmle.smoothing.stacks import of_rows
 
 MAX_NOISY = 30
+_NUDGE = 1e-5
 
 
 @dataclass(frozen=True)
 class Covariates:
-    """Rows of observed covariates. `errors` has shape (noisy, noisy, rows), or one entry for all."""
+    """Observed covariates. `errors` has shape (noisy, noisy, rows), or one entry for all rows."""
 
     values: np.ndarray
     noisy: np.ndarray
@@ -111,14 +112,18 @@ class ErrorModel:
     def perturbations(
         self, X: np.ndarray, weights: np.ndarray
     ) -> Iterator[tuple[Self, np.ndarray]]:
-        """For each estimated entry, the model with it nudged, and each row's influence in nudges."""
+        """For each estimated entry, the model with it nudged, and the rows' influences on it."""
         for (first, second), sums, counts in self._ratios(X, weights):
-            nudge = 1e-5 * np.sqrt(self.covariance[first, first] * self.covariance[second, second])
-            if nudge > 0:
+            size = np.sqrt(self.covariance[first, first]) * np.sqrt(self.covariance[second, second])
+            if nudge := _NUDGE * size:
                 covariance, entry = self.covariance.copy(), self.covariance[first, second]
                 covariance[first, second] = covariance[second, first] = entry + nudge
-                influences = (sums - counts * entry) / (weights @ counts)
-                yield replace(self, covariance=covariance), influences / nudge
+                influences = (sums - counts * entry) / size / (weights @ counts)
+                if first in self.replicated:
+                    # A few pairs tend to understate their own fourth moment.
+                    normal = (1 + (entry / size) ** 2) / (weights @ counts)
+                    influences *= np.sqrt(max(normal / (weights @ influences**2 + 1e-30), 1))
+                yield replace(self, covariance=covariance), influences / _NUDGE
 
     def read(self, X: np.ndarray) -> Covariates:
         """Average the replicates, and give each row its error covariance."""

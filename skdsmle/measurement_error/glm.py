@@ -3,8 +3,7 @@
 import numpy as np
 
 from skdsmle.measurement_error.outcomes import Outcomes
-
-_UNIT = np.ones(1)
+from skdsmle.measurement_error.responses import LogDensity
 
 
 def fit_glm(design: np.ndarray, outcomes: Outcomes, *, penalised: bool = False) -> np.ndarray:
@@ -15,7 +14,7 @@ def fit_glm(design: np.ndarray, outcomes: Outcomes, *, penalised: bool = False) 
     best, step = -np.inf, np.zeros_like(coefficients)
     for _ in range(60):
         trial = coefficients + step
-        density = response.density(outcomes.y, trial @ design + outcomes.offsets, _UNIT)
+        density = _density(design, trial, outcomes)
         penalty, pull = outcomes.penalty(trial)
         value = weights @ density.value + share * penalty
         if not value >= best:
@@ -32,7 +31,12 @@ def fit_glm(design: np.ndarray, outcomes: Outcomes, *, penalised: bool = False) 
 
 def dispersion(design: np.ndarray, coefficients: np.ndarray, outcomes: Outcomes) -> float:
     """The mean squared Pearson residual: for a Gaussian, the residual variance."""
-    predictor = coefficients @ design + outcomes.offsets
-    density = outcomes.response.density(outcomes.y, predictor, _UNIT)
+    density = _density(design, coefficients, outcomes)
     squares = density.slope**2 / np.maximum(-density.curvature, 1e-12)
     return float(np.average(squares, weights=outcomes.weights))
+
+
+def _density(design: np.ndarray, coefficients: np.ndarray, outcomes: Outcomes) -> LogDensity:
+    """A Gaussian gets a variance of 1 in every row, so its fit is ordinary least squares."""
+    variance = np.full(1, float(outcomes.response.has_variance))
+    return outcomes.response.density(outcomes.y, coefficients @ design + outcomes.offsets, variance)

@@ -14,7 +14,7 @@ _SHARE_SPLIT = 0.7  # of a component's variance along the split, that goes betwe
 
 
 def normal_law(rows: Regressors) -> Law:
-    """One component, by the method of moments, that keeps some of the variance in each direction."""
+    """One component, by the method of moments, that keeps some variance in each direction."""
     weights = rows.outcomes.weights
     mean = np.average(rows.points, axis=1, weights=weights)
     observed = np.atleast_2d(np.cov(rows.points, aweights=weights, bias=True))
@@ -40,7 +40,7 @@ def atoms_law(rows: Regressors, n_atoms: int, seed: int) -> Law:
 
 @dataclass(frozen=True)
 class Effort:
-    """The most components; the leading columns whose shape they follow; the gain owed by each parameter."""
+    """The most components, the leading columns that they follow, and a parameter's price."""
 
     most: int
     n_watched: int
@@ -56,7 +56,7 @@ def grow(likelihood: Likelihood, start: Parameters, effort: Effort, max_iter: in
         departure = max(
             _departures(likelihood, best, effort.n_watched), key=lambda each: each.statistic
         )
-        if departure.statistic < price / 2:
+        if departure.statistic < price / 3:
             break
         split = replace(best, law=departure.split(best.law))
         trial, higher = likelihood.maximise(split, _ROUGH * price, min(max_iter, 60))
@@ -68,7 +68,7 @@ def grow(likelihood: Likelihood, start: Parameters, effort: Effort, max_iter: in
 
 @dataclass(frozen=True)
 class _Departure:
-    """The direction in which a component's rows are least normal, and Jarque and Bera's statistic."""
+    """The direction in which a component is least normal, and Jarque and Bera's statistic."""
 
     component: int
     direction: np.ndarray

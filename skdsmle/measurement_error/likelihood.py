@@ -16,7 +16,7 @@ from skdsmle.solvers.scoring import Summit, maximise
 class Regressors:
     """Rows of a regression, as columns: their reduced points with their errors, and the design.
 
-    `lift` maps a move of a reduced point to the move of its column of the design, if that is linear.
+    `lift` maps a move of a reduced point to that of the design. Under a basis it is zero.
     """
 
     points: np.ndarray

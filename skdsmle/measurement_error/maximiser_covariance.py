@@ -15,7 +15,7 @@ _NUDGE = 1e-6
 def maximiser_covariance(
     likelihood: Any, parameters: Parameters, perturbations: Iterable[tuple[Regressors, np.ndarray]]
 ) -> np.ndarray:
-    """The sandwich, with the law's parameters, the indices and the error variances all estimated."""
+    """The sandwich, with the law, the indices and the error variances all estimated."""
     vector, n_coefficients = parameters.pack(), len(parameters.coefficients)
     gradient = likelihood.total(parameters)[1]
     nudged = vector + _NUDGE * np.eye(len(vector))

@@ -16,8 +16,6 @@ from skdsmle.measurement_error.responses import Response
 from skdsmle.smoothing.gaussians import normalise
 from skdsmle.smoothing.rows import slices
 
-_NONE = np.zeros((1, 1))
-
 
 @dataclass(frozen=True)
 class Predictive:
@@ -33,7 +31,7 @@ class Predictive:
     def at_true(self, covariates: Covariates, constants: np.ndarray) -> np.ndarray:
         """The mean of y at covariates without error. `constants` are intercept plus offset."""
         features = covariates.values if self.basis is None else self.basis(covariates.values)
-        return self.response.expectation(features @ self.slopes + constants, _NONE)
+        return self.response.expectation(features @ self.slopes + constants, np.zeros(1))
 
     def means(self, covariates: Covariates, constants: np.ndarray) -> np.ndarray:
         means = np.empty(len(constants))
@@ -79,4 +77,4 @@ class Predictive:
             log_weights = draws.log_weights(errors)
             log_weights += normalise(view.log_terms).reshape(log_weights.shape)
             means = draws.features(self.basis, own, reduction.units) @ self.slopes
-            yield block, log_weights, means, _NONE
+            yield block, log_weights, means, np.zeros((1, 1))

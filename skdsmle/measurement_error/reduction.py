@@ -21,7 +21,7 @@ _DEPENDENT = 1e-11  # eigenvalues of the correlation matrix that are rounding, o
 
 @dataclass(frozen=True)
 class Reduction:
-    """Maps between rows of covariates and reduced points, which are columns with noisy entries first.
+    """Maps between rows of covariates and reduced points: columns, with noisy entries first.
 
     Reduced columns have mean 0 and variance 1; `units` are the noisy covariates' sds. `lift` gives
     each exact covariate its linear prediction from the indices.
@@ -55,7 +55,7 @@ class Reduction:
 class ExactRegression:
     """The least-squares regression of the standardised noisy covariates on the exact ones.
 
-    `whitener` maps centred covariates to the uncorrelated columns `exact`, and `loadings` maps back.
+    `whitener` maps centred covariates to the uncorrelated `exact`, and `loadings` maps back.
     """
 
     origin: np.ndarray
@@ -89,8 +89,8 @@ class ExactRegression:
         )
         if len(roots) + len(noisy) >= len(weights):
             raise ValueError(
-                f"X has {len(weights)} distinct rows (n_samples={weights.sum():g}), too few to tell "
-                f"the noisy columns from the {varies.sum()} exact ones. Use fewer columns."
+                f"X has {len(weights)} distinct rows (n_samples={weights.sum():g}), too few to "
+                f"tell the noisy columns from the {varies.sum()} exact ones. Use fewer columns."
             )
         whitener, loadings = np.zeros((2, len(origin), len(roots)))
         whitener[varies] = axes / roots / sds[varies, None]
@@ -116,11 +116,11 @@ class ExactRegression:
         return Reduction(self.origin, self.units, projection, lift)
 
     def check_errors(
-        self, covariates: Covariates, weights: np.ndarray, names: np.ndarray, *, strict: bool
+        self, covariates: Covariates, weights: np.ndarray, names: np.ndarray, significance: float
     ) -> None:
         """Refuse errors that exceed all the variation that the exact covariates leave.
 
-        Unless `strict`, the excess must be more than chance would give to a constant true value.
+        The excess must be significant at this level, were the true values a function of those.
         """
         errors = covariates.errors / np.outer(self.units, self.units)[..., None]
         dof = weights.sum() - 1 - self.exact.shape[1]
@@ -133,15 +133,15 @@ class ExactRegression:
         for place, direction in enumerate(directions):
             variances = np.maximum(np.einsum("a,abi,b->i", direction, errors, direction), 1e-12)
             ratio = weights @ ((self.residuals @ direction) ** 2 / variances) / dof
-            if ratio > 1 or (not strict and chdtr(dof, dof * ratio) > 1e-6):
+            if ratio > 1 or chdtr(dof, dof * ratio) > significance:
                 continue
             labels, unit = names[self.noisy].tolist(), 1.0
             subject = f"a combination of the standardised columns {labels}"
             if place < len(labels):
                 subject, unit = f"column {labels[place]!r}", self.units[place] ** 2
             raise ValueError(
-                f"The error variance of {subject}, {direction @ mean_error @ direction * unit:.4g}, "
-                "is not below its observed variance given the exact covariates, "
+                f"The error variance of {subject}, {direction @ mean_error @ direction * unit:.4g}"
+                ", is not below its observed variance given the exact covariates, "
                 f"{direction @ residual @ direction * unit:.4g}, so no true variation is left. "
                 "Check the error's units, and that it is a variance and not an sd."
             )

@@ -28,6 +28,7 @@ from skdsmle.measurement_error.regression_fit import (
 from skdsmle.measurement_error.responses import RESPONSES
 from skdsmle.measurement_error.sample import Sample
 from skdsmle.measurement_error.sources import Column, ColumnFinder, read_sources
+from skdsmle.smoothing.rows import check_weights
 from skdsmle.solvers.parameters import (
     RandomState,
     as_seed,
@@ -119,13 +120,14 @@ class ErrorsInVariables(MeasurementErrorEstimator):
             name: find(column, name) for name, column in named.items() if column is not None
         }
         sources = read_sources(self, self._per_row_columns)
+        response, y = RESPONSES[self._fitted_family], self._numbers(y)
+        weights = check_weights(sample_weight, len(y))
+        Outcomes(response, y, *self._per_row(data), weights)[weights > 0].check_variation()
+        # A slope needs true variation, though a penalty keeps it finite where that is in doubt.
+        significance = 0.3 if response.is_penalised else 1.0
         with block_threads(1):
-            sample = Sample.from_array(
-                np.c_[data, self._numbers(y)], sample_weight, sources, strict=True
-            )
-            response = RESPONSES[self._fitted_family]
+            sample = Sample.from_array(np.c_[data, y], weights, sources, significance)
             outcomes = Outcomes(response, sample.X[:, -1], *self._per_row(sample.X), sample.weights)
-            outcomes.check_variation()
             basis = self._basis(self.basis, sample.model.names, X)
             return Problem.from_sample(sample, outcomes, basis)
 
@@ -166,7 +168,8 @@ class ErrorsInVariables(MeasurementErrorEstimator):
         if not fit.converged:
             warnings.warn(
                 f"{type(self).__name__} did not reach a solution. Raise max_iter={self.max_iter}; "
-                "if that does not help, the errors are too large for so few rows.",
+                "if that does not help, the classes are separable or the errors are too large for "
+                "so few rows, and the standard errors are unreliable.",
                 ConvergenceWarning,
                 stacklevel=3,
             )

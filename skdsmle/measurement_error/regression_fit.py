@@ -18,7 +18,6 @@ from skdsmle.measurement_error.problem import Problem
 from skdsmle.smoothing.kernel import Kernel
 from skdsmle.smoothing.rows import systematic_sample
 
-PRICE = [1.5]
 MAX_COMPONENTS = 8
 SEARCH_ROWS = 5000  # distinct rows on which the components are chosen
 WORKING_ROWS = 20_000  # and on which a law is fitted that is only a working model
@@ -71,8 +70,6 @@ def fit_regression(problem: Problem, kernel: Kernel | None, settings: Settings) 
     if len(rows.outcomes) > SEARCH_ROWS:
         most = WORKING_ROWS if refined else len(rows.outcomes)
         likelihood = _likelihood(problem, smoothing, kernel, settings, most)
-        if settings.n_atoms is None and not refined:
-            parameters = grow(likelihood, parameters, _effort(problem, refined), settings.max_iter)
     tol = settings.tol * (len(parameters.pack()) if refined else 1)
     parameters, summit = likelihood.maximise(parameters, tol, settings.max_iter)
     law = parameters.law if problem.basis is None else parameters.law.widened(smoothing.covariance)
@@ -121,16 +118,17 @@ def fit_regression(problem: Problem, kernel: Kernel | None, settings: Settings) 
 
 
 def _effort(problem: Problem, refined: bool) -> Effort:
-    """A working model can be coarse, at the price of BIC. A law that bears on bias cannot."""
+    """A working model can be coarse, so it follows BIC. A law that bears on bias follows AIC."""
     n_noisy, n_columns = len(problem.sample.covariates.noisy), len(problem.sample.points)
     if not refined:
-        return Effort(MAX_COMPONENTS if n_noisy <= 2 else 4, n_columns, PRICE[0])
+        return Effort(MAX_COMPONENTS if n_noisy <= 2 else 4, n_columns, 1.0)
     n_rows = min(problem.sample.weights.sum(), SEARCH_ROWS)
-    return Effort({1: MAX_COMPONENTS, 2: 4}.get(n_noisy, 2), n_noisy, np.log(n_rows) / 2)
+    most, n_watched = {1: (4, n_columns), 2: (4, n_noisy)}.get(n_noisy, (2, n_noisy))
+    return Effort(most, n_watched, np.log(n_rows) / 2)
 
 
 def _smoothing(problem: Problem, kernel: Kernel | None, settings: Settings) -> Smoothing:
-    """A Gaussian y is smoothed too, or else atoms could interpolate it, unless its variance is held."""
+    """A Gaussian y with a free variance is smoothed too, or else atoms could interpolate it."""
     covariance, held = problem.scale.describe(kernel)[1], settings.residual_variance
     y_slopes, y_variance = np.zeros(len(covariance)), 0.0
     if kernel and held is None and problem.outcomes.response.has_variance:
@@ -153,12 +151,8 @@ def _likelihood(
         return LinearLikelihood.about(
             rows, smoothing, size, rng, settings.integration, settings.n_draws
         )
-    units = problem.sample.reduction.units
-    is_count = not (rows.outcomes.response.has_variance or rows.outcomes.response.is_penalised)
-    size = settings.n_draws or draw_count(len(units), problem.naive_dispersion if is_count else 1)
-    return BasisLikelihood.about(
-        rows, smoothing, normal_law(rows), covariates, units, problem.basis, problem.whitening, size
-    )
+    size = settings.n_draws or draw_count(len(covariates.noisy))
+    return BasisLikelihood.about(problem, rows, covariates, smoothing, size)
 
 
 def _start(problem: Problem, rows: Regressors, is_free: bool) -> Parameters:

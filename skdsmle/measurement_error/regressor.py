@@ -126,7 +126,7 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
         self.verbose = verbose
 
     def predict(self, X: ArrayLike, *, exact: bool = False) -> np.ndarray:
-        """Return the mean of y given the noisy `X`, or if `exact` given `X` as the true covariates."""
+        """Return the mean of y given the noisy `X`, or if `exact` given the true `X`."""
         return self._mean(X, exact)
 
     def __sklearn_tags__(self) -> Tags:

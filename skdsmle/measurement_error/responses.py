@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, gammaln, roots_hermitenorm, softmax, wrightomega
+from scipy.special import betaln, expit, gammaln, roots_hermitenorm, softmax, wrightomega
 
 _LARGEST = 300.0  # predictors are cut here before they are exponentiated
 
@@ -31,7 +31,7 @@ class Response(ABC):
 
     @abstractmethod
     def density(self, y: np.ndarray, predictor: np.ndarray, variance: np.ndarray) -> LogDensity:
-        """The density at a known predictor. Only a Gaussian reads `variance`."""
+        """The density at a known predictor. `variance` is y's own, or `resolving_variance`."""
 
     @abstractmethod
     def marginal(self, y: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> LogDensity:
@@ -47,6 +47,10 @@ class Response(ABC):
 
         `predictor` is at the observed covariates, and `variance` is that of its error.
         """
+
+    def resolving_variance(self, y: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+        """What `density` must be widened by, to be summed over predictors `gaps` apart."""
+        return np.zeros(1)
 
     def null_intercept(self, y: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> float:
         """A start for the intercept."""
@@ -114,11 +118,25 @@ class Logistic(Response):
 class Poisson(Response):
     ratio_name = "rate ratios"
     _points, _weights = _hermite(7)
-    _window = np.arange(-12.0, 13)[:, None]
+    _window = np.arange(-14.0, 15)[:, None]
 
     def density(self, y: np.ndarray, predictor: np.ndarray, variance: np.ndarray) -> LogDensity:
         rates = np.exp(np.minimum(predictor, _LARGEST))
-        return LogDensity(y * predictor - rates - gammaln(y + 1), y - rates, -rates)
+        value, slope, curvature = y * predictor - rates - gammaln(y + 1), y - rates, -rates
+        if (wide := np.flatnonzero(variance)).size:
+            # A negative binomial is wider in the predictor, and has nearly the same area.
+            counts, size, rates = y[..., wide], 1 / variance[wide], rates[..., wide]
+            constants = -betaln(counts, size) - np.log(counts) - counts * np.log(size)
+            value[..., wide] = constants + counts * predictor[..., wide]
+            value[..., wide] -= (counts + size) * np.log1p(rates / size)
+            slope[..., wide] /= 1 + rates / size
+            curvature = np.broadcast_to(curvature, value.shape).copy()
+            curvature[..., wide] *= (1 + counts / size) / (1 + rates / size) ** 2
+        return LogDensity(value, slope, curvature)
+
+    def resolving_variance(self, y: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+        """A count of y locates the predictor to a variance of 1 / y."""
+        return np.where(y * gaps**2 > 1, gaps**2 - 1 / np.maximum(y, 1e-300), 0)
 
     def marginal(self, y: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> LogDensity:
         """Gauss-Hermite points about the integrand's mode, which is narrow for large counts."""
@@ -144,13 +162,13 @@ class Poisson(Response):
         return np.exp(np.minimum(mean + variance / 2, _LARGEST))
 
     def residual(self, y: np.ndarray, predictor: np.ndarray, variance: np.ndarray) -> np.ndarray:
-        """Sum P(j), proportional to exp(j (e + y q) - j^2 q / 2) / j!, over a window at its mode."""
+        """Sum P(j), proportional to exp(j (e + y q) - j^2 q / 2) / j!, about its mode."""
         variance = np.maximum(variance, 1e-12)
         tilt = np.minimum(predictor, 30.0) + y * variance
         mode = wrightomega(np.log(variance) + tilt + variance / 2) / variance - 0.5
         # The sum is smooth, so every few terms give its mean.
-        strides = np.ceil(0.6 / np.sqrt(variance + 1 / (mode + 1)))
-        counts = np.maximum(np.round(mode), 12 * strides) + strides * self._window
+        strides = np.ceil(0.38 / np.sqrt(variance + 1 / (mode + 1)))
+        counts = np.maximum(np.round(mode), 14 * strides) + strides * self._window
         chances = softmax(counts * (tilt - counts * variance / 2) - gammaln(counts + 1), axis=0)
         return y - np.einsum("ji,ji->i", chances, counts)
 

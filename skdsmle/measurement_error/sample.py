@@ -13,7 +13,6 @@ from skdsmle.measurement_error.sources import Sources
 from skdsmle.measurement_error.suspicions import warn_of_imputation, warn_of_scaling
 from skdsmle.smoothing.kernel import Scale
 from skdsmle.smoothing.rows import Rows
-from skdsmle.smoothing.stacks import weighted_mean
 
 
 @dataclass(frozen=True)
@@ -28,9 +27,9 @@ class Sample:
 
     @classmethod
     def from_array(
-        cls, X: np.ndarray, sample_weight: ArrayLike | None, sources: Sources, *, strict: bool
+        cls, X: np.ndarray, sample_weight: ArrayLike | None, sources: Sources, significance: float
     ) -> Self:
-        """`strict` refuses any error that leaves no true variation, as a slope needs some."""
+        """An error that leaves no true variation is refused if the excess has this significance."""
         model = ErrorModel.from_sources(sources)
         model.check_rows(X, sources.names)
         X, weights = _distinct_rows(X, sample_weight, has_gaps=len(model.replicated) > 0)
@@ -39,7 +38,7 @@ class Sample:
         model = model.estimated(X, weights)
         covariates = model.read(X)
         regression = ExactRegression.fit(covariates, weights, model.names)
-        regression.check_errors(covariates, weights, model.names, strict=strict)
+        regression.check_errors(covariates, weights, model.names, significance)
         return cls(X, weights, model, covariates, regression)
 
     @cached_property
@@ -58,11 +57,6 @@ class Sample:
     @cached_property
     def scale(self) -> Scale:
         return reduced_scale(self.points, self.weights, self.reduction)
-
-    def variance_gaps(self, fitted_variances: np.ndarray) -> np.ndarray:
-        """Seo's (9.3) with its sign: Var(W), less the error's, less that of the fitted law."""
-        errors = np.diag(weighted_mean(self.covariates.errors, self.weights))
-        return self.reduction.units**2 - errors - fitted_variances
 
 
 def _distinct_rows(

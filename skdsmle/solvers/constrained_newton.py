@@ -1,4 +1,4 @@
-"""Wang's (2007) constrained Newton method: add every peak, and take a Newton step in the weights."""
+"""Wang's (2007) constrained Newton method: add every peak, then step in the weights."""
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular

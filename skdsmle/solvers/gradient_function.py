@@ -180,7 +180,8 @@ class PeakFinder:
     def _nearest(self, points: np.ndarray, count: int) -> np.ndarray:
         """For each point, its own index and those of its nearest neighbours."""
         places = (self._likelihood.metric @ points).T
-        return KDTree(places).query(places, k=list(range(1, min(count + 1, len(places)) + 1)))[1]
+        ranks = list(range(1, min(count + 1, len(places)) + 1))
+        return np.asarray(KDTree(places).query(places, k=ranks)[1])
 
     def _climb(
         self, points: np.ndarray, densities: np.ndarray, n_steps: int
