@@ -2,6 +2,7 @@
 
 import re
 import sys
+import tracemalloc
 from pathlib import Path
 from time import perf_counter
 
@@ -16,6 +17,14 @@ def timed(function, *arguments, budget=1.5):
         result = function(*arguments)
         times.append(perf_counter() - began)
     return min(times), result
+
+
+def peak_megabytes(function, *arguments):
+    tracemalloc.start()
+    function(*arguments)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
 
 
 def write_table(page, name, rows):

@@ -4,9 +4,15 @@ from functools import cache
 
 import numpy as np
 from report import main
+from sklearn.linear_model import LinearRegression
 
-from skdsmle import DSMinDisparity, DSMixture, replicate
-from skdsmle.datasets import make_contaminated_normal, make_normal_mixture
+from skdsmle import DSDeconvolution, DSErrorsInVariables, DSMinDisparity, DSMixture, replicate
+from skdsmle.datasets import (
+    make_contaminated_normal,
+    make_noisy_covariate,
+    make_noisy_regression,
+    make_normal_mixture,
+)
 
 H_VALUES = [0, 0.001, 0.01, 0.05, 0.1, 0.3, 0.5]
 N_REPLICATIONS = 1000
@@ -40,6 +46,26 @@ THESIS = {
             [0.1325, 0.1325, 0.1325, 0.1327, 0.1330, 0.1354, 0.1393],
         ),
     },
+}
+# Table 10.1: by h, the sDOF and the variance gap of one sample.
+TABLE_10_1 = {
+    0.0001: (67.88, -0.1238),
+    0.001: (41.60, -0.0737),
+    0.01: (17.23, -0.0253),
+    0.1: (5.11, 0.026),
+    1: (1.46, 0.2504),
+    10: (0.73, 2.3993),
+}
+# Table 10.2: by n, its h, and the slope of x on the true rows, naive and corrected, in one sample.
+TABLE_10_2 = {
+    50: (0.1, 2.0154, 1.5970, 2.0896),
+    100: (0.03, 1.9759, 1.6262, 1.9548),
+    200: (0.005, 2.0254, 1.6848, 2.0044),
+}
+# Tables 10.3 and 10.4: by error variance, each coefficient's mean and MSE ratio over 50 samples.
+TABLES_10_3_4 = {
+    0.1: [(0.9536, 1.27), (2.0343, 1.44), (4.0726, 1.42)],
+    0.5: [(0.9469, 2.41), (2.0476, 3.41), (4.0700, 3.73)],
 }
 # Arun Kumar (2014): by contamination, the MSE of the mean for each disparity, over 100 samples.
 DISPARITIES = ["hellinger", "symmetric_chi_square", "negative_exponential"]
@@ -96,6 +122,98 @@ def stated_variance():
         yield {"True variance": variance, "sd of the mean": sds[0], "sd of the variance": sds[1]}
 
 
+def table_10_1():
+    settings = {"error_variance": {0: 0.2}, "kernel_scale": "covariance"}
+    for h, (dof, gap) in TABLE_10_1.items():
+        study = replicate(
+            {name: DSDeconvolution(h=h, solver=name, **settings) for name in ["thesis", "auto"]},
+            lambda rng: make_noisy_covariate(200, random_state=rng),
+            n_replications=12,
+            statistic=lambda fit: [fit.variance_gap_, fit.sdof_],
+            n_jobs=-1,
+        )
+        gaps = [
+            f"{each[:, 0].mean():.4f} ({each[:, 0].std(ddof=1):.4f})"
+            for each in study.estimates.values()
+        ]
+        yield {
+            "h": h,
+            "Thesis gap": gap,
+            "Ours, by its scheme (sd)": gaps[0],
+            "Ours, at the maximum (sd)": gaps[1],
+            "Thesis sDOF": dof,
+            "Our median sDOF": f"{np.median(study.estimates['auto'][:, 1]):.1f}",
+        }
+
+
+def regression_study(n_rows, error_variance, h, count):
+    """The coefficients from the true rows, the noisy ones, the thesis's estimator and our default."""
+    source = {"error_variance": {0: error_variance}}
+    thesis = {
+        "refine": False,
+        "residual_variance": 1.0,
+        "n_atoms": 32,
+        "kernel_scale": "covariance",
+    }
+
+    def estimates(estimators, columns):
+        def sampler(rng):
+            data = make_noisy_regression(
+                n_rows, error_variance=error_variance, return_true=True, random_state=rng
+            )
+            return data[columns], data[1]
+
+        return replicate(estimators, sampler, n_replications=count, n_jobs=-1).estimates
+
+    return estimates({"true": LinearRegression()}, 2) | estimates(
+        {
+            "naive": LinearRegression(),
+            "thesis": DSErrorsInVariables(h=h, **source, **thesis),
+            "default": DSErrorsInVariables(**source),
+        },
+        0,
+    )
+
+
+def table_10_2():
+    for n_rows, (h, true, naive, corrected) in TABLE_10_2.items():
+        for error_variance in [0.1, 0.7]:
+            study = regression_study(n_rows, error_variance, h, 30)
+            ours = {
+                name: f"{each[:, 1].mean():.3f} ({each[:, 1].std(ddof=1):.3f})"
+                for name, each in study.items()
+            }
+            yield {
+                "n": n_rows,
+                "Thesis: true, naive, corrected": f"{true:.3f}, {naive:.3f}, {corrected:.3f}",
+                "Our error variance": error_variance,
+                "True rows": ours["true"],
+                "Naive": ours["naive"],
+                "Its estimator": ours["thesis"],
+                "Our default": ours["default"],
+            }
+
+
+def tables_10_3_4():
+    for error_variance, theirs in TABLES_10_3_4.items():
+        study = regression_study(50, error_variance, 0.1, 400)
+        squares = {name: (each - [1, 2, 4]) ** 2 for name, each in study.items()}
+        for place, (mean, ratio) in enumerate(theirs):
+            cells = {
+                "Error variance": error_variance,
+                "Coefficient": ["intercept", "x", "z"][place],
+                "Thesis: mean, ratio": f"{mean:.3f}, {ratio:.2f}",
+            }
+            for label, name in [("Its estimator", "thesis"), ("Our default", "default")]:
+                own, true = squares[name][:, place], squares["true"][:, place]
+                ours = own.mean() / true.mean()
+                error = np.std(own - ours * true) / true.mean() / np.sqrt(len(own))
+                # With an eighth of our replications, the thesis has sqrt(8) times our error.
+                cells[label] = f"{study[name][:, place].mean():.3f}, {ours:.2f} ± {error:.2f}"
+                cells[f"z, {name}"] = f"{(ours - ratio) / error / 3:+.1f}"
+            yield cells
+
+
 def slides():
     settings = {"method": "weighted_likelihood", "fixed": {"scale": 1}}
     estimators = {name: DSMinDisparity(disparity=name, **settings) for name in DISPARITIES}
@@ -125,6 +243,9 @@ if __name__ == "__main__":
         "table_6_1": lambda: chapter_6("mean"),
         "table_6_2": lambda: chapter_6("variance"),
         "stated_variance": stated_variance,
+        "table_10_1": table_10_1,
+        "table_10_2": table_10_2,
+        "tables_10_3_4": tables_10_3_4,
         "slides": slides,
     }
     main("reproduction.md", tables)

@@ -1,13 +1,12 @@
 """Time the package against its peers, and write the tables of doc/benchmarks.md."""
 
-import tracemalloc
 import warnings
 from functools import partial
 
 import numpy as np
 import pandas as pd
 from joblib.externals.loky import get_reusable_executor
-from report import main, timed
+from report import main, peak_megabytes, timed
 from scipy.spatial.distance import cdist
 from scipy.stats import weibull_min
 from sklearn.covariance import MinCovDet
@@ -121,16 +120,13 @@ def growth():
         for n_rows in [10**4, 10**5, 10**6, 10**7]:
             X = clusters(n_rows, n_columns, 4, 4)
             seconds, model = timed(DSMixture(4).fit, X)
-            tracemalloc.start()
-            DSMixture(4).fit(X)
-            peak = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
+            peak = peak_megabytes(DSMixture(4).fit, X)
             yield {
                 "n": f"{n_rows:,}",
                 "d": n_columns,
                 "`fit`, s": f"{seconds:.2f}",
                 "Input, MB": f"{X.nbytes / 1e6:.0f}",
-                "Peak beyond it, MB": f"{peak / 1e6:.0f}",
+                "Peak beyond it, MB": f"{peak:.0f}",
                 "`bic`, s": f"{timed(model.bic, X)[0]:.3f}",
                 "`summary`, s": f"{timed(model.summary)[0]:.3f}",
                 '`n_components="auto"`, s': f"{timed(DSMixture('auto').fit, X)[0]:.1f}"

@@ -13,7 +13,7 @@ from skdsmle.model_selection import BandwidthSearch, goodness_of_fit, log_score,
 from skdsmle.simulation import bootstrap, replicate
 from skdsmle.smoothing import spectral_dof
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BandwidthSearch",
