@@ -147,7 +147,7 @@ def table_10_1():
 
 
 def regression_study(n_rows, error_variance, h, count):
-    """The coefficients from the true rows, the noisy ones, the thesis's estimator and our default."""
+    """Coefficients from the true rows, the noisy ones, the thesis's estimator and our default."""
     source = {"error_variance": {0: error_variance}}
     thesis = {
         "refine": False,
