@@ -7,11 +7,13 @@ from skdsmle.mixture import DSMixture
 from skdsmle.model_selection import BandwidthSearch, goodness_of_fit, log_score, quadratic_distance
 from skdsmle.simulation import bootstrap, replicate
 from skdsmle.smoothing import spectral_dof
+from skdsmle.survival import DSBivariateSurvival
 
 __version__ = "0.1.0"
 
 __all__ = [
     "BandwidthSearch",
+    "DSBivariateSurvival",
     "DSMinDisparity",
     "DSMixture",
     "Summary",

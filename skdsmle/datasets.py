@@ -10,6 +10,7 @@ from scipy.special import expit
 from skdsmle.solvers.parameters import RandomState, as_seed, check_number
 
 __all__ = [
+    "make_censored_pairs",
     "make_contaminated_normal",
     "make_noisy_covariate",
     "make_noisy_regression",
@@ -84,6 +85,40 @@ def make_noisy_regression(
     noisy, true = _covariates(n_samples, error_variance, rng)
     y = rng.normal(1 + true @ [2.0, 4.0])
     return (noisy, y, true) if return_true else (noisy, y)
+
+
+def make_censored_pairs(
+    n_samples: int = 200,
+    *,
+    kendall_tau: float = 0.5,
+    censoring: float = 0.4,
+    common_censoring: bool = False,
+    return_true: bool = False,
+    random_state: RandomState = None,
+) -> tuple[np.ndarray, ...]:
+    """Draw times and events for unit exponential pairs under Clayton's copula.
+
+    With a = 2 tau / (1 - tau), the joint survival is (exp(a s) + exp(a t) - 1)^(-1 / a). Each
+    time is censored with probability `censoring`, by an exponential time that the pair shares if
+    `common_censoring`. With `return_true`, the uncensored times come third.
+    """
+    rng = _generator(n_samples, random_state, kendall_tau=kendall_tau, censoring=censoring)
+    if kendall_tau > 1:
+        raise ValueError(f"kendall_tau is at most 1; got {kendall_tau!r}.")
+    if censoring >= 1:
+        raise ValueError(f"censoring is a probability, under 1; got {censoring!r}.")
+    true = rng.exponential(size=(n_samples, 2))
+    if kendall_tau == 1:
+        true[:, 1] = true[:, 0]
+    elif kendall_tau > 0:
+        # The inverse of the second time's conditional survival, in logs so that it cannot overflow.
+        strength = 2 * kendall_tau / (1 - kendall_tau)
+        excess = np.log(np.expm1(true[:, 1] * strength / (1 + strength)))
+        true[:, 1] = np.logaddexp(0, strength * true[:, 0] + excess) / strength
+    ends = rng.exponential(size=(n_samples, 1 if common_censoring else 2))
+    ends *= (1 - censoring) / censoring if censoring else np.inf
+    times, events = np.minimum(true, ends), true <= ends
+    return (times, events, true) if return_true else (times, events)
 
 
 def _covariates(

@@ -1,0 +1,261 @@
+"""The DSBivariateSurvival estimator."""
+
+import warnings
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import UNUSED
+from sklearn.utils.validation import check_is_fitted
+
+from skdsmle.smoothing.kernel import is_auto
+from skdsmle.smoothing.protocol import SmoothedEstimator
+from skdsmle.smoothing.rows import check_weights
+from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
+from skdsmle.solvers.parameters import (
+    RandomState,
+    as_seed,
+    check_number,
+    check_option,
+    column_names,
+)
+from skdsmle.solvers.threads import block_threads
+from skdsmle.survival.association import METHODS, rank_correlation
+from skdsmle.survival.axis import Atoms
+from skdsmle.survival.brier import brier_score, scoring_times
+from skdsmle.survival.checks import as_numbers, check_column, check_pairs, check_points
+from skdsmle.survival.law import JointLaw
+from skdsmle.survival.likelihood import maximise
+from skdsmle.survival.pairs import Pairs
+from skdsmle.survival.refinement import refine
+
+_TOTAL_TOL = 1e-3  # in log-likelihood, where one standard error costs a half
+
+
+class DSBivariateSurvival(SmoothedEstimator):
+    """Joint distribution of two right-censored times, by doubly-smoothed maximum likelihood.
+
+    Each time is replaced by its rank among its column's events, and normal noise N(0, H) is added
+    to the observed ranks of both the data and the model. Over masses p on a grid, the fit
+    maximises::
+
+        sum over outcomes o of  data*(o) log model*(o; p)  +  sum over cells of  q log(p) / n,
+
+    where a star marks smoothing and q is the product of the Kaplan-Meier margins. No mass is
+    negative. The censoring times must be independent of the event times, but not of each other.
+
+    Parameters
+    ----------
+    h : float or "auto", default="auto"
+        H is `h` times the scale matrix. "auto" falls with the number of events and with the
+        strength of the dependence. 0 gives ordinary maximum likelihood on the grid.
+    kernel_scale : "auto", "covariance", float or array-like, default="auto"
+        The diagonal scale matrix, for ranks on an arcsine scale from 0 to 1. "auto" is the
+        variance of untied ranks, and "covariance" that of the pairs with two events.
+    refine : bool, default=True
+        Finish by restoring the exact ranks, and by smoothing the dependence as far as lowers an
+        estimate of the squared error. False returns the maximiser.
+    integration : {"auto", "grid"}, default="auto"
+        Both integrate the kernel over the cells of the grid.
+    tol : float or "auto", default="auto"
+        The fit stops when it expects to gain less than this much objective. "auto" is 0.001 / n.
+    max_iter : int, default=2000
+    random_state : int, RandomState, Generator or None, default=0
+        For `sample`. The fit draws nothing.
+    n_jobs : int, optional
+        Threads for `survival_function`. None takes as many as the BLAS may use.
+    verbose : int, default=0
+
+    Attributes
+    ----------
+    support_ : ndarray of shape (n_atoms, 2)
+        The pairs of event times that have mass. Infinity stands for "beyond the last event".
+    weights_ : ndarray of shape (n_atoms,)
+        Their masses. Both arrays can be large, so they are built each time they are read.
+    h_ : float
+    kernel_covariance_ : ndarray of shape (2, 2)
+        H, on the rank scale.
+    sdof_ : float
+        The kernel's `spectral_dof`, on the ranks of at most 1,024 pairs with two events.
+    objective_ : float
+        The objective at the maximiser.
+    converged_ : bool
+    n_iter_ : int
+    n_samples_ : float
+        The sum of the weights, or the number of rows if that is more.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+
+    Examples
+    --------
+    >>> from skdsmle.datasets import make_censored_pairs
+    >>> times, events = make_censored_pairs(2000, kendall_tau=0, random_state=0)
+    >>> model = DSBivariateSurvival().fit(times, events)
+    >>> model.survival_function([[0.0, 0.0], [0.35, 0.35]]).round(1)
+    array([1. , 0.5])
+    """
+
+    # The data are not called X and y, so scikit-learn would take them for metadata.
+    __metadata_request__fit: ClassVar = {"times": UNUSED, "events": UNUSED}
+    __metadata_request__score: ClassVar = {"times": UNUSED, "events": UNUSED}
+
+    def __init__(
+        self,
+        *,
+        h: float | str = "auto",
+        kernel_scale: str | ArrayLike = "auto",
+        refine: bool = True,
+        integration: str = "auto",
+        tol: float | str = "auto",
+        max_iter: int = 2000,
+        random_state: RandomState = 0,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.h = h
+        self.kernel_scale = kernel_scale
+        self.refine = refine
+        self.integration = integration
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(
+        self, times: ArrayLike, events: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Fit to two arrays of shape (n, 2). `events` is true where a time was observed.
+
+        A `sample_weight` of 3 equals three copies of the row.
+        """
+        return self._fit_prepared(self._prepare(times, events, sample_weight))
+
+    def survival_function(self, points: ArrayLike) -> np.ndarray:
+        """Return P(T1 > s, T2 > t) for each row (s, t)."""
+        law, values = self._law, check_points(self, points, "points", reset=False)
+        with block_threads(self.n_jobs) as n_threads:
+            return law.survival(values, n_threads)
+
+    def marginal_survival(self, times: ArrayLike, column: int | str = 0) -> np.ndarray:
+        """Return P(T > t) for one column, by position or name, in the shape of `times`."""
+        law, values = self._law, as_numbers(times, "times")
+        points = np.full((values.size, 2), -np.inf)
+        points[:, check_column(column, "column", column_names(self))] = values.ravel()
+        return law.survival(points).reshape(np.shape(times))
+
+    def conditional_survival(
+        self, points: ArrayLike, given: int | str = 0, *, event: bool = False
+    ) -> np.ndarray:
+        """Return P(T2 > t | T1 > s) for each row (s, t), or with `given=1` P(T1 > s | T2 > t).
+
+        With `event`, the condition is an event at that time, or at the next that has mass. Where
+        the condition has no chance, as for an event after the last, the result is NaN.
+        """
+        law, values = self._law, check_points(self, points, "points", reset=False)
+        if check_column(given, "given", column_names(self)):
+            law, values = law.transposed(), values[:, ::-1]
+        return law.conditional(values, event)
+
+    def rank_correlation(
+        self, method: str = "kendall", *, limits: ArrayLike | None = None, within: bool = False
+    ) -> float:
+        """Return Kendall's tau-b or Spearman's rho over the region that can be observed.
+
+        Times beyond `limits`, by default each column's last event, tie for last place. With
+        `within`, pairs that have such a time are left out. NaN if a time is then constant.
+        """
+        law = self._law
+        check_option(method, "method", tuple(METHODS))
+        ends = as_numbers(np.inf if limits is None else limits, "limits")
+        if ends.shape not in {(1,), (2,)}:
+            raise ValueError(f"limits must be one time or two; got shape {ends.shape}.")
+        table = law.table(np.minimum(ends, np.full(2, np.finfo(np.float64).max)))
+        return rank_correlation(table[:-1, :-1] if within else table, method)
+
+    def sample(self, n_samples: int = 1) -> np.ndarray:
+        """Draw uncensored pairs. A time beyond the last event of its column is infinity."""
+        law = self._law
+        check_number(n_samples, "n_samples")
+        return law.draw(n_samples, np.random.default_rng(as_seed(self.random_state)))
+
+    def score(
+        self, times: ArrayLike, events: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return minus the censoring-weighted Brier score of the joint survival function.
+
+        It is averaged over a grid of quantiles of the training events. The weights come from the
+        scored rows, so neither depends on `h`.
+        """
+        law, (values, flags) = self._law, check_pairs(self, times, events, reset=False)
+        weights = check_weights(sample_weight, len(values))
+        return -brier_score(law, self._scoring_times, values, flags, weights)
+
+    @property
+    def support_(self) -> np.ndarray:
+        return self._law.support()
+
+    @property
+    def weights_(self) -> np.ndarray:
+        table = self._law.table()
+        return table[table > 0]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = True
+        tags.target_tags.required = tags.target_tags.multi_output = True
+        tags.target_tags.single_output = False
+        return tags
+
+    def _prepare(self, X: ArrayLike, y: Any, sample_weight: ArrayLike | None) -> Pairs:
+        check_number(self.h, "h", least=0, integer=False, also=["auto"])
+        check_number(self.tol, "tol", least=0, integer=False, also=["auto"])
+        check_number(self.max_iter, "max_iter")
+        check_option(self.integration, "integration", ("auto", "grid"))
+        if not isinstance(self.refine, bool | np.bool_):
+            raise ValueError(f"refine must be True or False; got {self.refine!r}.")
+        return Pairs.from_arrays(*check_pairs(self, X, y, reset=True), sample_weight)
+
+    def _fit_prepared(self, pairs: Pairs, *, with_sdof: bool = True) -> Self:
+        scale = pairs.scale
+        if is_auto(self.h):
+            h = scale.equivalent_h(pairs.automatic_h(), self.kernel_scale)
+        else:
+            h = float(self.h)
+        kernel = scale.kernel_or_none(h, self.kernel_scale)
+        deviations = kernel.root if kernel else np.zeros(2)
+        tol = _TOTAL_TOL / pairs.total if is_auto(self.tol) else float(self.tol)
+        with block_threads(self.n_jobs):
+            report = _print_progress if self.verbose else None
+            solution = maximise(pairs, deviations, tol, self.max_iter, report)
+            self._masses = refine(pairs, solution.masses) if self.refine else solution.masses
+            if with_sdof:
+                varied = len(scale.rows) > 1
+                self.sdof_ = kernel_dof(scale.rows, kernel, FITTED_ROWS) if varied else np.nan
+
+        first, second = pairs.axes
+        self._atoms = [(axis.atoms.times, axis.atoms.positions) for axis in pairs.axes]
+        self._scoring_times = scoring_times(first), scoring_times(second)
+        self.h_, self.kernel_covariance_ = scale.describe(kernel)
+        self.objective_, self.n_samples_ = solution.objective, pairs.total
+        self.converged_, self.n_iter_ = solution.converged, solution.n_iter
+        if not solution.converged:
+            warnings.warn(
+                f"DSBivariateSurvival did not reach the optimum in max_iter={self.max_iter} "
+                "iterations. Raise max_iter or tol, or lower h.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return self
+
+    @property
+    def _law(self) -> JointLaw:
+        check_is_fitted(self, "converged_")
+        return JointLaw(self._masses, (Atoms(*self._atoms[0]), Atoms(*self._atoms[1])))
+
+
+def _print_progress(iteration: int, objective: float) -> None:
+    if iteration % 10 == 1:
+        print(f"  iteration {iteration}: objective {objective:.8f}")

@@ -1,0 +1,96 @@
+"""The doubly-smoothed likelihood of censored pairs, and its maximiser."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from skdsmle.solvers.fixed_point import Ascent, Update
+from skdsmle.survival.axis import Axis
+from skdsmle.survival.pairs import Pairs
+
+TINY = 1e-100  # keeps 0 / 0 at 0 for outcomes that neither the data nor the model have
+_PRIOR_PAIRS = 1.0
+
+
+@dataclass(frozen=True)
+class Observation:
+    """A table of data, and the matrices that turn the cells' masses into its model."""
+
+    shares: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
+
+    def model(self, masses: np.ndarray) -> np.ndarray:
+        return self.first @ masses @ self.second.T + TINY
+
+    def redistribute(self, masses: np.ndarray, model: np.ndarray | None = None) -> np.ndarray:
+        """EM's step: share each entry of the data among the cells that could have given it."""
+        model = self.model(masses) if model is None else model
+        return masses * (self.first.T @ (self.shares / model) @ self.second)
+
+
+@dataclass(frozen=True)
+class Solution:
+    masses: np.ndarray
+    objective: float
+    n_iter: int
+    converged: bool
+
+
+def smoothed(pairs: Pairs, deviations: np.ndarray) -> Observation:
+    """Move the events of the data and of the model by one kernel. Censoring times stay."""
+    kernels, models = [], []
+    for axis, deviation in zip(pairs.axes, deviations, strict=True):
+        kernels.append(block_diag(axis.kernel(deviation), np.eye(len(axis))))
+        models.append(kernels[-1] @ (_uncensored(axis, pairs.total)[:, None] * axis.compatible))
+    return Observation(kernels[0] @ pairs.shares @ kernels[1].T, *models)
+
+
+def _uncensored(axis: Axis, total: float) -> np.ndarray:
+    """The chance that an event in each cell is seen, and then 1 for each censoring.
+
+    It varies under the kernel, so it does not factor out as it does from an ordinary likelihood.
+    """
+    return np.r_[axis.failures / total / axis.masses, np.ones(len(axis))]
+
+
+def maximise(
+    pairs: Pairs,
+    deviations: np.ndarray,
+    tol: float,
+    max_iter: int,
+    report: Callable[[int, float], None] | None = None,
+) -> Solution:
+    """Maximise the smoothed likelihood, with one more pair spread as under independence.
+
+    That pair makes the objective strictly concave, and places the mass on which data are silent.
+    """
+    observation, independent = smoothed(pairs, deviations), pairs.independent
+    prior = independent * (_PRIOR_PAIRS / pairs.total)
+    size = 1 + prior.sum()
+
+    def apply(points: np.ndarray) -> Update:
+        # In square roots every step gives positive masses, and small ones are well scaled.
+        roots = np.abs(points.reshape(prior.shape)) / np.linalg.norm(points) + np.sqrt(TINY)
+        masses = roots**2
+        model = observation.model(masses)
+        objective = np.vdot(observation.shares, np.log(model)) + np.vdot(prior, np.log(masses))
+        updated = (observation.redistribute(masses, model) + prior) / size
+        return Update(
+            points=roots.reshape(1, -1),
+            objectives=np.array([objective]),
+            steps=(np.sqrt(updated) - roots).reshape(1, -1),
+            gradients=(2 * size * (updated - masses) / roots).reshape(1, -1),
+            errors=1e-14 * abs(float(objective)),
+        )
+
+    ascent, n_iter = Ascent(apply, np.sqrt(independent).reshape(1, -1), tol), 0
+    while n_iter < max_iter and not ascent.converged[0]:
+        ascent.advance()
+        n_iter += 1
+        if report:
+            report(n_iter, ascent.objectives[0])
+    masses = ascent.points.reshape(prior.shape) ** 2
+    return Solution(masses, float(ascent.objectives[0]), n_iter, bool(ascent.converged[0]))

@@ -1,0 +1,68 @@
+"""Censored pairs as a table of counts, after which no work depends on the number of rows."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skdsmle.smoothing.columns import find_columns
+from skdsmle.smoothing.kernel import Scale
+from skdsmle.smoothing.rows import Rows
+from skdsmle.survival.axis import RANK_VARIANCE, Axis
+
+_H_AT_ONE_EVENT = 1.0
+_LEAST_UNEXPLAINED = 1e-3
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """`shares` is the share of the `total` rows that has each pair of the axes' outcomes.
+
+    `scale` holds the ranks of the pairs with two events, which the kernel moves both ways, or of
+    all pairs if there are not two of those.
+    """
+
+    axes: tuple[Axis, Axis]
+    shares: np.ndarray
+    total: float
+    scale: Scale
+
+    @classmethod
+    def from_arrays(
+        cls, times: np.ndarray, events: np.ndarray, sample_weight: ArrayLike | None
+    ) -> Self:
+        rows = Rows.from_array(np.c_[times, events], sample_weight)
+        times, events = np.hsplit(rows.values(), 2)
+        first, second = (
+            Axis.from_column(times[:, column], events[:, column] > 0, rows.weights)
+            for column in range(2)
+        )
+        counts = np.zeros((2 * len(first), 2 * len(second)))
+        np.add.at(counts, (first.outcomes, second.outcomes), rows.weights)
+
+        complete = events.all(axis=1)
+        chosen = complete if complete.sum() > 1 else slice(None)
+        ranks = Rows.from_array(np.c_[first.ranks, second.ranks][chosen], rows.weights[chosen])
+        columns = find_columns(ranks, drop_constant=False, drop_collinear=False)
+        scale = Scale(ranks, columns, "diag", np.full(2, RANK_VARIANCE), np.zeros(2))
+        return cls((first, second), counts / rows.total, rows.total, scale)
+
+    @property
+    def independent(self) -> np.ndarray:
+        """The product of the Kaplan-Meier margins, on the cells."""
+        return np.outer(self.axes[0].masses, self.axes[1].masses)
+
+    def automatic_h(self) -> float:
+        """Shrink with the events, and with the spread of one rank given the other.
+
+        The rate makes the bias from dependent censoring times, of order h, fall faster than
+        sampling error.
+        """
+        rows = self.scale.rows
+        covariance = np.cov(rows.values().T, aweights=rows.weights, bias=True)
+        variances = np.diag(covariance)
+        explained = covariance[0, 1] ** 2 / variances.prod() if variances.min() > 1e-20 else 0.0
+        n_events = max(np.mean([axis.failures.sum() for axis in self.axes]), 1)
+        unexplained = max(1 - explained, _LEAST_UNEXPLAINED)
+        return float(_H_AT_ONE_EVENT * unexplained * n_events ** (-2 / 3))
