@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skdsmle.survival.law import tail_sums
+from skdsmle.survival.tables import tail_sums
 
 
 def _kendall(table: np.ndarray) -> float:

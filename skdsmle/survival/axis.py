@@ -16,9 +16,9 @@ RANK_VARIANCE = 1 / 4 - 2 / np.pi**2  # of untied events, on this scale
 MAX_CELLS = 192
 MAX_ATOMS = 2048
 # Cells and atoms grow as the root of the events, so that their error falls with sampling error.
-_CELLS_PER_ROOT = 1.6
+_CELLS_PER_ROOT = 1.4
 _ATOMS_PER_ROOT = 16
-_LEAST_CELLS = 16
+_LEAST_CELLS = 24
 _LEAST_ATOMS = 256
 
 

@@ -31,7 +31,7 @@ from skdsmle.survival.likelihood import maximise
 from skdsmle.survival.pairs import Pairs
 from skdsmle.survival.refinement import refine
 
-_TOTAL_TOL = 1e-3  # in log-likelihood, where one standard error costs a half
+_TOTAL_TOL = 1e-2  # in log-likelihood, where one standard error costs a half
 
 
 class DSBivariateSurvival(SmoothedEstimator):
@@ -60,7 +60,7 @@ class DSBivariateSurvival(SmoothedEstimator):
     integration : {"auto", "grid"}, default="auto"
         Both integrate the kernel over the cells of the grid.
     tol : float or "auto", default="auto"
-        The fit stops when it expects to gain less than this much objective. "auto" is 0.001 / n.
+        The fit stops when it expects to gain less than this much objective. "auto" is 0.01 / n.
     max_iter : int, default=2000
     random_state : int, RandomState, Generator or None, default=0
         For `sample`. The fit draws nothing.

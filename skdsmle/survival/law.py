@@ -4,27 +4,18 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.ndimage import correlate
 
 from skdsmle.smoothing.rows import slices
 from skdsmle.solvers.threads import map_blocks
 from skdsmle.survival.axis import Atoms
+from skdsmle.survival.tables import excess_over_independence, share_in_step, tail_sums
 
 _ROUNDING = 1e-15  # in a difference of probabilities
-_CORNERS = np.array([[1.0, 0, -1], [0, 0, 0], [-1, 0, 1]])
-_NEIGHBOURS = np.array([[1.0, 1, 1], [1, 0, 1], [1, 1, 1]])
-
-
-def tail_sums(masses: np.ndarray) -> np.ndarray:
-    """The mass from each row and column on, with a last row and column of zeros."""
-    tails = np.zeros(np.add(masses.shape, 1))
-    tails[-2::-1, -2::-1] = masses[::-1, ::-1].cumsum(axis=0).cumsum(axis=1)
-    return tails
 
 
 @dataclass(frozen=True)
 class JointLaw:
-    """Within a cell each time follows Kaplan-Meier. A share moves in step, the rest independently."""
+    """Within a cell each time follows Kaplan-Meier, and the two are joined by `share_in_step`."""
 
     masses: np.ndarray
     atoms: tuple[Atoms, Atoms]
@@ -35,17 +26,11 @@ class JointLaw:
 
     @cached_property
     def _in_step(self) -> np.ndarray:
-        """That share, negative for opposite directions: how far the neighbours lie on a diagonal.
-
-        It is near 0 for a density, and keeps a ridge such as T1 = T2 thinner than the cells.
-        """
-        around = correlate(self.masses, _NEIGHBOURS, mode="constant")
-        lean = correlate(self.masses, _CORNERS, mode="constant")
-        return np.divide(lean, around, out=np.zeros_like(lean), where=around > 0).clip(-1, 1)
+        return share_in_step(self.masses)
 
     def survival(self, points: np.ndarray, n_threads: int = 1) -> np.ndarray:
         def evaluate(block: slice) -> np.ndarray:
-            return self._beyond(*map(Atoms.passed, self.atoms, points[block].T))
+            return self._beyond(*map(Atoms.passed, self.atoms, points[block].T)).clip(0, 1)
 
         return np.concatenate([*map_blocks(evaluate, [*slices(len(points), 4)], n_threads)])
 
@@ -68,7 +53,7 @@ class JointLaw:
         return JointLaw(self.masses.T, self.atoms[::-1])
 
     def table(self, limits: np.ndarray | None = None) -> np.ndarray:
-        """The mass of each pair of atoms. With `limits`, a last row and column pool those beyond."""
+        """The mass of each pair of atoms. A last row and column pool those beyond `limits`."""
         first, second = (np.arange(len(atoms.positions)) for atoms in self.atoms)
         if limits is not None:
             first = np.r_[first[: self.atoms[0].passed(limits[0]) + 1], first[-1]]
@@ -103,21 +88,14 @@ class JointLaw:
         """The mass past so many atoms in each column. The two counts broadcast."""
         row, row_left = self._locate(0, first_passed)
         column, column_left = self._locate(1, second_passed)
-        tails, in_step = self._tails, self._in_step[row, column]
-        independent = row_left * column_left
-        coupled = np.where(
-            in_step > 0,
-            np.minimum(row_left, column_left),
-            np.maximum(row_left + column_left - 1, 0),
-        )
-        later = tails[row + 1, column + 1]
-        survival = (
+        tails, later = self._tails, self._tails[row + 1, column + 1]
+        excess = excess_over_independence(row_left, column_left, self._in_step[row, column])
+        return (
             later
             + row_left * (tails[row, column + 1] - later)
             + column_left * (tails[row + 1, column] - later)
-            + self.masses[row, column] * (independent + np.abs(in_step) * (coupled - independent))
+            + self.masses[row, column] * (row_left * column_left + excess)
         )
-        return survival
 
     def _locate(self, column: int, passed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The cell of the next atom, and the share of that cell's mass that is left."""

@@ -16,19 +16,26 @@ _PRIOR_PAIRS = 1.0
 
 @dataclass(frozen=True)
 class Observation:
-    """A table of data, and the matrices that turn the cells' masses into its model."""
+    """A table of data, and the matrices that turn the cells' masses into its model.
+
+    An `overlap`, times the masses, adds to the model's last rows and columns.
+    """
 
     shares: np.ndarray
     first: np.ndarray
     second: np.ndarray
+    overlap: np.ndarray | float = 0.0
 
     def model(self, masses: np.ndarray) -> np.ndarray:
-        return self.first @ masses @ self.second.T + TINY
+        model = self.first @ masses @ self.second.T
+        model[-masses.shape[0] :, -masses.shape[1] :] += self.overlap * masses
+        return np.maximum(model, TINY, out=model)
 
     def redistribute(self, masses: np.ndarray, model: np.ndarray | None = None) -> np.ndarray:
         """EM's step: share each entry of the data among the cells that could have given it."""
-        model = self.model(masses) if model is None else model
-        return masses * (self.first.T @ (self.shares / model) @ self.second)
+        ratios = self.shares / (self.model(masses) if model is None else model)
+        last = ratios[-masses.shape[0] :, -masses.shape[1] :]
+        return masses * (self.first.T @ ratios @ self.second + self.overlap * last)
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,9 @@ def smoothed(pairs: Pairs, deviations: np.ndarray) -> Observation:
     for axis, deviation in zip(pairs.axes, deviations, strict=True):
         kernels.append(block_diag(axis.kernel(deviation), np.eye(len(axis))))
         models.append(kernels[-1] @ (_uncensored(axis, pairs.total)[:, None] * axis.compatible))
-    return Observation(kernels[0] @ pairs.shares @ kernels[1].T, *models)
+    return Observation(
+        kernels[0] @ pairs.shares @ kernels[1].T, models[0], models[1], pairs.overlap
+    )
 
 
 def _uncensored(axis: Axis, total: float) -> np.ndarray:

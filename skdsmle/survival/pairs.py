@@ -10,6 +10,7 @@ from skdsmle.smoothing.columns import find_columns
 from skdsmle.smoothing.kernel import Scale
 from skdsmle.smoothing.rows import Rows
 from skdsmle.survival.axis import RANK_VARIANCE, Axis
+from skdsmle.survival.tables import excess_over_independence, share_in_step, tail_sums
 
 _H_AT_ONE_EVENT = 1.0
 _LEAST_UNEXPLAINED = 1e-3
@@ -52,6 +53,22 @@ class Pairs:
     def independent(self) -> np.ndarray:
         """The product of the Kaplan-Meier margins, on the cells."""
         return np.outer(self.axes[0].masses, self.axes[1].masses)
+
+    @property
+    def at_risk(self) -> np.ndarray:
+        """The number of rows seen to outlive each cell in both columns."""
+        by_kind = self.shares.reshape(2, len(self.axes[0]), 2, len(self.axes[1]))
+        return self.total * tail_sums(by_kind.sum(axis=(0, 2)))[1:, 1:]
+
+    @property
+    def overlap(self) -> np.ndarray:
+        """What the axes' product leaves out of a cell in which both times are censored.
+
+        With equal times and one censoring time that is a quarter of the cell, which adds up.
+        """
+        first, second = (np.diag(axis.compatible[len(axis) :]) for axis in self.axes)
+        in_step = share_in_step(self.shares[: len(first), : len(second)])
+        return excess_over_independence(first[:, None], second, in_step)
 
     def automatic_h(self) -> float:
         """Shrink with the events, and with the spread of one rank given the other.

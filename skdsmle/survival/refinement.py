@@ -2,76 +2,76 @@
 
 The maximiser knows each event's rank only to within the kernel, and is as rough as an empirical
 distribution. An unsmoothed EM step mends the first. A doubly-smoothed fit to the pairs that this
-step completes, stopped after a few steps from independence, mends the second.
+step completes, stopped a few steps from independence, mends the second.
 """
 
 import numpy as np
+from scipy.special import softmax
 
-from skdsmle.survival.axis import Axis
-from skdsmle.survival.law import tail_sums
 from skdsmle.survival.likelihood import TINY, Observation
 from skdsmle.survival.pairs import Pairs
+from skdsmle.survival.tables import tail_sums
 
+_DEVIATIONS = np.geomspace(0.005, 0.32, 10)
 _N_STEPS = 8
 _N_BALANCING_STEPS = 20
-_DEVIATIONS = np.geomspace(0.005, 0.32, 13)
-_PATIENCE = 2
-_OPTIMISM = 2.0
+_LEAST_AT_RISK = 4.5  # rows, with fewer of which a corner says nothing of the error
+_TEMPERATURE = 0.015  # of the noise in the dependence
+_HOPELESS = 20  # temperatures above the least risk
 
 
 def refine(pairs: Pairs, masses: np.ndarray) -> np.ndarray:
-    exact = Observation(pairs.shares, *(axis.compatible for axis in pairs.axes))
-    completed = exact.redistribute(masses)
-    deviation = _least_risk(pairs, completed)
-    if not deviation:
-        return completed
-    # Censored rows are shared out with less noise by the smooth masses than by the rough ones.
-    completed = exact.redistribute(denoise(pairs, completed, deviation))
-    return denoise(pairs, completed, deviation)
+    first, second = pairs.axes
+    exact = Observation(pairs.shares, first.compatible, second.compatible, pairs.overlap)
+    return _average_over_kernels(pairs, exact.redistribute(masses))
 
 
-def denoise(pairs: Pairs, masses: np.ndarray, deviation: float) -> np.ndarray:
-    """Keep the margins, and as much of the dependence as shows through a kernel."""
-    first, second = (axis.kernel(deviation) for axis in pairs.axes)
+def denoise(masses: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Keep the margins, and as much of the dependence as shows through the columns' kernels."""
     observation = Observation(first @ masses @ second.T, first, second)
     row_sums, column_sums = masses.sum(axis=1), masses.sum(axis=0)
     smooth = np.outer(row_sums, column_sums)
     for _ in range(_N_STEPS):
         smooth = observation.redistribute(smooth)
+    rows, columns = np.ones_like(row_sums), np.ones_like(column_sums)
     for _ in range(_N_BALANCING_STEPS):
         # Half a step on both margins at once treats the two columns alike.
-        factors = np.sqrt(row_sums / smooth.sum(axis=1)), np.sqrt(column_sums / smooth.sum(axis=0))
-        smooth *= np.outer(*factors)
-    return smooth / smooth.sum()
-
-
-def _least_risk(pairs: Pairs, masses: np.ndarray) -> float:
-    """Choose the kernel for `denoise`, or 0 for none, by Stein's estimate of the squared error.
-
-    Against the rough survival surface, the risk changes by the square of what is removed, less
-    twice its covariance with the noise. Each corner between cells counts by its precision.
-    """
-    first, second = pairs.axes
-    survival = tail_sums(masses)[1:, 1:]
-    at_risk = tail_sums(pairs.shares.reshape(2, len(first), 2, len(second)).sum(axis=(0, 2)))[
-        1:, 1:
-    ]
-    weights = np.outer(first.failures, second.failures) * (at_risk > 0)
-    precisions = weights * pairs.total * at_risk / (survival + TINY)
-    noises = _conditional_variances(masses, weights), _conditional_variances(masses.T, weights.T)
-
-    deviations, risks = [0.0], [0.0]
-    for deviation in _DEVIATIONS[_DEVIATIONS * max(len(first), len(second)) > 0.5]:
-        removed = survival - tail_sums(denoise(pairs, masses, deviation))[1:, 1:]
-        covariance = sum(
-            _removed_variance(axis, deviation) @ noise
-            for axis, noise in zip(pairs.axes, noises, strict=True)
+        rows, columns = (
+            np.sqrt(rows * row_sums / (smooth @ columns)),
+            np.sqrt(columns * column_sums / (rows @ smooth)),
         )
-        deviations.append(deviation)
-        risks.append(np.vdot(precisions, removed**2) - _OPTIMISM * covariance)
-        if len(risks) - np.argmin(risks) > _PATIENCE + 1:
+    return smooth * np.outer(rows, columns) / (rows @ smooth @ columns)
+
+
+def _average_over_kernels(pairs: Pairs, masses: np.ndarray) -> np.ndarray:
+    """Weight the rough masses and each denoised version by Stein's estimate of its squared error.
+
+    Against the rough survival surface, the error changes by the square of what is removed, less
+    twice its covariance with the noise. Unlike the best version alone, the average moves
+    continuously with the data.
+    """
+    survival, at_risk = tail_sums(masses)[1:, 1:], pairs.at_risk
+    # Each corner between cells counts by its mass under independence, if it goes uncensored.
+    weights = pairs.independent * (at_risk > _LEAST_AT_RISK)
+    precisions = weights * at_risk / (survival + TINY)
+    noises = _conditional_variances(masses, weights), _conditional_variances(masses.T, weights.T)
+    temperature = _TEMPERATURE * (noises[0].sum() + noises[1].sum())
+    if temperature <= 0:
+        return masses
+
+    versions, risks = [masses], [0.0]
+    for deviation in _DEVIATIONS[_DEVIATIONS * max(masses.shape) > 0.5]:
+        kernels = [axis.kernel(deviation) for axis in pairs.axes]
+        versions.append(denoise(masses, *kernels))
+        removed = survival - tail_sums(versions[-1])[1:, 1:]
+        covariance = sum(
+            _removed_variance(axis.masses, kernel) @ noise
+            for axis, kernel, noise in zip(pairs.axes, kernels, noises, strict=True)
+        )
+        risks.append((np.vdot(precisions, removed**2) - 2 * covariance) / temperature)
+        if risks[-1] > min(risks) + _HOPELESS:
             break
-    return deviations[np.argmin(risks)]
+    return np.average(versions, axis=0, weights=softmax(np.negative(risks)))
 
 
 def _conditional_variances(masses: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -80,12 +80,11 @@ def _conditional_variances(masses: np.ndarray, weights: np.ndarray) -> np.ndarra
     return np.vecdot(weights, outliving * (1 - outliving))
 
 
-def _removed_variance(axis: Axis, deviation: float) -> np.ndarray:
+def _removed_variance(masses: np.ndarray, kernel: np.ndarray) -> np.ndarray:
     """The covariance of the noise up to each cell with the part of it that `denoise` removes.
 
     Each cell has noise of variance equal to its mass, and EM is linearised at independence.
     """
-    kernel, masses = axis.kernel(deviation), axis.masses
     step = masses[:, None] * kernel.T / (kernel @ masses) @ kernel
-    removed = np.linalg.matrix_power(np.eye(len(axis)) - step, _N_STEPS) * masses
+    removed = np.linalg.matrix_power(np.eye(len(masses)) - step, _N_STEPS) * masses
     return np.diag(removed.cumsum(axis=0).cumsum(axis=1))
