@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import erf
 
 from skdsmle.survival.kaplan_meier import kaplan_meier
 
@@ -64,7 +64,8 @@ class Axis:
         edges = _rank_scale(np.r_[0, np.cumsum(failures)])
         ranks = (edges[:-1] + edges[1:]) / 2
 
-        steps, root = np.flatnonzero(failures), np.sqrt(failures.sum())
+        # An event can have too little weight to move the curve.
+        steps, root = np.flatnonzero(np.diff(survival)), np.sqrt(failures.sum())
         ends = _group_ends(steps, ranks, np.clip(_CELLS_PER_ROOT * root, _LEAST_CELLS, MAX_CELLS))
         n_atoms = np.clip(_ATOMS_PER_ROOT * root, _LEAST_ATOMS, MAX_ATOMS)
         atom_ends = np.union1d(ends, _group_ends(steps, ranks, n_atoms))
@@ -88,7 +89,7 @@ class Axis:
         moves, n_ranked = np.eye(len(self)), len(self.edges) - 1
         if deviation > 0:
             centres = (self.edges[:-1] + self.edges[1:]) / 2
-            chances = np.diff(ndtr((self.edges[:, None] - centres) / deviation), axis=0)
+            chances = np.diff(erf((self.edges[:, None] - centres) / deviation / 2**0.5), axis=0)
             # Products of far tails would be subnormal numbers, which are slow.
             chances[chances < 1e-12 * chances.max(axis=0, initial=0)] = 0
             moves[:n_ranked, :n_ranked] = chances / chances.sum(axis=0)
@@ -130,8 +131,8 @@ def _compatible(
     Kaplan-Meier gives each later time 1 / S(c) of its mass for a row censored at c. The share at
     the harmonic mean of S(c) does the same, so cutting a column into cells leaves that estimate.
     """
-    n_cells, censored = len(bounds) - 1, censorings > 0
-    counts = np.bincount(cells, censorings, n_cells)
+    n_cells, censored = len(bounds) - 1, (censorings > 0) & (survival > 0)
+    counts = np.bincount(cells, censorings * censored, n_cells)
     inverses = np.bincount(cells[censored], censorings[censored] / survival[censored], n_cells)
     means = np.divide(counts, inverses, out=bounds[:-1].copy(), where=counts > 0)
     shares = np.clip((means - bounds[1:]) / -np.diff(bounds), 0, 1)

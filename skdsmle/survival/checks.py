@@ -50,7 +50,7 @@ def as_numbers(values: ArrayLike, name: str) -> np.ndarray:
     """Accept any shape, and infinity."""
     try:
         numbers = check_array(
-            np.atleast_1d(values) if np.isscalar(values) else values,
+            np.atleast_1d(values) if np.ndim(values) == 0 else values,
             dtype=np.float64,
             ensure_all_finite=False,
             ensure_2d=False,

@@ -29,8 +29,13 @@ class JointLaw:
         return share_in_step(self.masses)
 
     def survival(self, points: np.ndarray, n_threads: int = 1) -> np.ndarray:
+        start = np.zeros(1, dtype=np.intp)
+        whole = self._beyond(start, start)  # which is 1 only up to rounding
+
         def evaluate(block: slice) -> np.ndarray:
-            return self._beyond(*map(Atoms.passed, self.atoms, points[block].T)).clip(0, 1)
+            return (self._beyond(*map(Atoms.passed, self.atoms, points[block].T)) / whole).clip(
+                0, 1
+            )
 
         return np.concatenate([*map_blocks(evaluate, [*slices(len(points), 4)], n_threads)])
 

@@ -12,7 +12,7 @@ from skdsmle.smoothing.rows import Rows
 from skdsmle.survival.axis import RANK_VARIANCE, Axis
 from skdsmle.survival.tables import excess_over_independence, share_in_step, tail_sums
 
-_H_AT_ONE_EVENT = 1.0
+_H_AT_ONE_EVENT = 0.5
 _LEAST_UNEXPLAINED = 1e-3
 
 

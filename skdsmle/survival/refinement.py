@@ -85,6 +85,6 @@ def _removed_variance(masses: np.ndarray, kernel: np.ndarray) -> np.ndarray:
 
     Each cell has noise of variance equal to its mass, and EM is linearised at independence.
     """
-    step = masses[:, None] * kernel.T / (kernel @ masses) @ kernel
+    step = masses[:, None] * kernel.T / (kernel @ masses + TINY) @ kernel
     removed = np.linalg.matrix_power(np.eye(len(masses)) - step, _N_STEPS) * masses
     return np.diag(removed.cumsum(axis=0).cumsum(axis=1))
