@@ -1,8 +1,8 @@
 """From the maximiser to the reported masses: restore the exact ranks, then drop what is noise.
 
 The maximiser knows each event's rank only to within the kernel, and is as rough as an empirical
-distribution. An unsmoothed EM step mends the first. A doubly-smoothed fit to the pairs that this
-step completes, stopped a few steps from independence, mends the second.
+distribution. A few unsmoothed EM steps mend the first. A doubly-smoothed fit to the pairs that
+they complete, stopped a few steps from independence, mends the second.
 """
 
 import numpy as np
@@ -14,6 +14,7 @@ from skdsmle.survival.tables import tail_sums
 
 _DEVIATIONS = np.geomspace(0.005, 0.32, 10)
 _N_STEPS = 8
+_N_EXACT_STEPS = 4  # enough to undo a wide kernel, and too few to reach the unsmoothed maximiser
 _N_BALANCING_STEPS = 20
 _LEAST_AT_RISK = 4.5  # rows, with fewer of which a corner says nothing of the error
 _TEMPERATURE = 0.015  # of the noise in the dependence
@@ -23,7 +24,9 @@ _HOPELESS = 20  # temperatures above the least risk
 def refine(pairs: Pairs, masses: np.ndarray) -> np.ndarray:
     first, second = pairs.axes
     exact = Observation(pairs.shares, first.compatible, second.compatible, pairs.overlap)
-    return _average_over_kernels(pairs, exact.redistribute(masses))
+    for _ in range(_N_EXACT_STEPS):
+        masses = exact.redistribute(masses)
+    return _average_over_kernels(pairs, masses)
 
 
 def denoise(masses: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
