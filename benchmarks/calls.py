@@ -36,21 +36,60 @@ def estimator_calls(label, model, X, y, methods):
     yield f"`{label}.fit`", lambda: model.fit(X, y)
     for method in methods.split():
         arguments = {"summary": (), "score": (X, y), "sample": (len(X),)}.get(method, (X,))
-        yield f"`{label}.{method}`", lambda method=method, arguments=arguments: getattr(model, method)(*arguments)
+        yield (
+            f"`{label}.{method}`",
+            lambda method=method, arguments=arguments: getattr(model, method)(*arguments),
+        )
 
 
 def all_calls(data):
     source, noisy = {"replicates": {"x": [0, 1]}}, data["noisy"]
     mixture, robust = ds.DSMixture(3), ds.DSMinDisparity()
     for case in [
-        ("DSMixture(3)", mixture, data["clusters"], None, "predict predict_proba score bic sample summary"),
+        (
+            "DSMixture(3)",
+            mixture,
+            data["clusters"],
+            None,
+            "predict predict_proba score bic sample summary",
+        ),
         ("DSMinDisparity()", robust, data["heavy"], None, "predict mahalanobis score summary"),
-        ("DSMinDisparity('gamma')", ds.DSMinDisparity("gamma"), data["positive"], None, "predict score summary"),
+        (
+            "DSMinDisparity('gamma')",
+            ds.DSMinDisparity("gamma"),
+            data["positive"],
+            None,
+            "predict score summary",
+        ),
         ("DSDeconvolution", ds.DSDeconvolution(**source), noisy, None, "transform score"),
-        ("DSErrorsInVariables", ds.DSErrorsInVariables(**source), noisy, data["gaussian"], "predict score summary"),
-        ("DSErrorsInVariables('poisson')", ds.DSErrorsInVariables(family="poisson", **source), noisy, data["counts"], "predict"),
-        ("DSErrorsInVariablesClassifier", ds.DSErrorsInVariablesClassifier(**source), noisy, data["labels"], "predict_proba"),
-        ("DSBivariateSurvival", ds.DSBivariateSurvival(), data["times"], data["events"], "survival_function score sample"),
+        (
+            "DSErrorsInVariables",
+            ds.DSErrorsInVariables(**source),
+            noisy,
+            data["gaussian"],
+            "predict score summary",
+        ),
+        (
+            "DSErrorsInVariables('poisson')",
+            ds.DSErrorsInVariables(family="poisson", **source),
+            noisy,
+            data["counts"],
+            "predict",
+        ),
+        (
+            "DSErrorsInVariablesClassifier",
+            ds.DSErrorsInVariablesClassifier(**source),
+            noisy,
+            data["labels"],
+            "predict_proba",
+        ),
+        (
+            "DSBivariateSurvival",
+            ds.DSBivariateSurvival(),
+            data["times"],
+            data["events"],
+            "survival_function score sample",
+        ),
     ]:
         yield from estimator_calls(*case)
     yield "`spectral_dof`", lambda: ds.spectral_dof(data["clusters"], 0.1)
@@ -58,10 +97,16 @@ def all_calls(data):
     yield "`goodness_of_fit`", lambda: ds.goodness_of_fit(robust, data["heavy"])
     for criterion in ["cv", "sdof"]:
         search = ds.BandwidthSearch(mixture, criterion=criterion)
-        yield f"`BandwidthSearch`, mixture, {criterion}", lambda search=search: search.fit(data["clusters"])
+        yield (
+            f"`BandwidthSearch`, mixture, {criterion}",
+            lambda search=search: search.fit(data["clusters"]),
+        )
     search = ds.BandwidthSearch(ds.DSDeconvolution(**source), criterion="variance_matching")
     yield "`BandwidthSearch`, variance matching", lambda: search.fit(noisy)
-    yield "`bootstrap`, 10 robust fits", lambda: ds.bootstrap(robust, data["heavy"], n_resamples=10, verbose=False)
+    yield (
+        "`bootstrap`, 10 robust fits",
+        lambda: ds.bootstrap(robust, data["heavy"], n_resamples=10, verbose=False),
+    )
 
 
 def calls():
@@ -72,7 +117,9 @@ def calls():
             name: pd.DataFrame(table).add_prefix("column ") if table.ndim == 2 else pd.Series(table)
             for name, table in arrays.items()
         }
-        for (label, on_array), (_, on_frame) in zip(all_calls(arrays), all_calls(frames), strict=True):
+        for (label, on_array), (_, on_frame) in zip(
+            all_calls(arrays), all_calls(frames), strict=True
+        ):
             times = [1000 * timed(call, budget=0.3)[0] for call in (on_array, on_frame)]
             cell = " / ".join(f"{time:.1f}" if time < 10 else f"{time:,.0f}" for time in times)
             rows.setdefault(label, {"Call": label})[f"n = {n_rows:,}"] = cell

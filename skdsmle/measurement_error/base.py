@@ -28,6 +28,7 @@ class MeasurementErrorEstimator(SmoothedEstimator):
     n_draws: int | None
     tol: float
     max_iter: int
+    n_jobs: int | None
 
     def cdf(self, x: ArrayLike, column: int | str = 0) -> np.ndarray:
         """Return the fitted distribution function of one true covariate, in the shape of `x`.

@@ -27,7 +27,7 @@ class DSErrorsInVariablesClassifier(ClassifierMixin, ErrorsInVariables):
         The error model, as in `DSDeconvolution`. Each noisy column has exactly one source.
     basis, refine, offset_column, n_atoms : optional
         As in `DSErrorsInVariables`.
-    h, kernel_scale, integration, n_draws, tol, max_iter, random_state, verbose : optional
+    h, kernel_scale, integration, n_draws, tol, max_iter, random_state, n_jobs, verbose : optional
         As in `DSErrorsInVariables`.
 
     Attributes
@@ -65,6 +65,7 @@ class DSErrorsInVariablesClassifier(ClassifierMixin, ErrorsInVariables):
         tol: float = 1e-3,
         max_iter: int = 1000,
         random_state: RandomState = 0,
+        n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:
         self.error_variance = error_variance
@@ -82,6 +83,7 @@ class DSErrorsInVariablesClassifier(ClassifierMixin, ErrorsInVariables):
         self.tol = tol
         self.max_iter = max_iter
         self.random_state = random_state
+        self.n_jobs = n_jobs
         self.verbose = verbose
 
     def predict_proba(self, X: ArrayLike, *, exact: bool = False) -> np.ndarray:

@@ -17,6 +17,7 @@ from skdsmle.measurement_error.outcomes import LEAST_VARIANCE
 from skdsmle.smoothing.gaussians import normalise
 from skdsmle.smoothing.rows import slices
 from skdsmle.smoothing.stacks import of_rows, times
+from skdsmle.solvers.threads import map_blocks
 
 _NUDGE = 1e-6
 _SOLVED = 1e-6  # the score statistic at which the root is a thousandth of a standard error away
@@ -45,13 +46,18 @@ class ConditionalScore:
     y_blur: float
     n_noisy: int
     fixed_variance: float | None
+    n_threads: int
 
     def terms(
         self, predictor: np.ndarray, slopes: np.ndarray, variance: float
     ) -> Iterator[tuple[slice, np.ndarray]]:
         """Each row's terms, a block at a time, given the predictor at the observed covariates."""
-        for block in slices(len(predictor), 2 * self.law.means.size + 8):
-            yield block, self._block_terms(block, predictor[block], slopes, variance)
+        blocks = list(slices(len(predictor), self.law.means.size + 4))
+
+        def of_block(block: slice) -> tuple[slice, np.ndarray]:
+            return block, self._block_terms(block, predictor[block], slopes, variance)
+
+        return map_blocks(of_block, blocks, self.n_threads)
 
     def _block_terms(
         self, block: slice, predictor: np.ndarray, slopes: np.ndarray, variance: float

@@ -59,6 +59,8 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator):
         The largest value of the gradient function that counts as an optimum.
     max_iter : int, default=500
     random_state : int, RandomState, Generator or None, default=0
+    n_jobs : int, optional
+        Threads over blocks of rows. None takes as many as the BLAS has.
     verbose : int, default=0
 
     Attributes
@@ -99,6 +101,7 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator):
         tol: float = 5e-5,
         max_iter: int = 500,
         random_state: RandomState = 0,
+        n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:
         self.error_variance = error_variance
@@ -113,6 +116,7 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator):
         self.tol = tol
         self.max_iter = max_iter
         self.random_state = random_state
+        self.n_jobs = n_jobs
         self.verbose = verbose
 
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
@@ -122,12 +126,14 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator):
     def transform(self, X: ArrayLike) -> np.ndarray:
         """Return the covariates, with each noisy one replaced by its posterior mean."""
         covariates = self._read(X)[1]
-        return self._denoiser.posterior_means(covariates)
+        with block_threads(self.n_jobs) as n_threads:
+            return self._denoiser.posterior_means(covariates, n_threads)
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """Return each row's log density of the noisy covariates, given the exact ones."""
         covariates = self._read(X)[1]
-        return self._denoiser.log_densities(covariates)
+        with block_threads(self.n_jobs) as n_threads:
+            return self._denoiser.log_densities(covariates, n_threads)
 
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean of `score_samples`."""
@@ -169,11 +175,11 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator):
             self.integration, "integration", ("auto", "grid", "sigma_points", "monte_carlo")
         )
         data = validate_data(self, X, **self._validation())
-        with block_threads(1):
+        with block_threads(self.n_jobs):
             return Sample.from_array(data, sample_weight, read_sources(self, {}), significance=1e-6)
 
     def _fit_prepared(self, sample: Sample, *, with_sdof: bool = True) -> Self:
-        with block_threads(1):
+        with block_threads(self.n_jobs):
             kernel = self._kernel(sample, automatic_h(sample))
             rng = np.random.default_rng(as_seed(self.random_state))
             likelihood = smoothed_likelihood(sample, kernel, rng, self.integration, self.n_draws)

@@ -7,10 +7,10 @@ import numpy as np
 from skdsmle.measurement_error.blur import blurred_errors
 from skdsmle.measurement_error.error_model import Covariates
 from skdsmle.measurement_error.reduction import Reduction
-from skdsmle.smoothing.gaussians import normalise
 from skdsmle.smoothing.rows import slices
 from skdsmle.smoothing.stacks import invert, of_rows, times
 from skdsmle.solvers.gradient_function import Mixing, NodeLikelihood
+from skdsmle.solvers.threads import map_blocks
 
 
 @dataclass(frozen=True)
@@ -21,25 +21,27 @@ class Denoiser:
     smoothing: np.ndarray
     reduction: Reduction
 
-    def posterior_means(self, covariates: Covariates) -> np.ndarray:
+    def posterior_means(self, covariates: Covariates, n_threads: int) -> np.ndarray:
         """Replace each noisy value by the mean of the true one, through Tweedie's formula."""
         points, errors, blurred = self._reduced(covariates)
         precisions, n_noisy = invert(blurred)[0], len(covariates.noisy)
-        expected_atoms = _posterior(self.mixing, points, precisions)[1]
+        expected_atoms = _posterior(self.mixing, points, precisions, n_threads)[1]
         corrections = times(errors[:n_noisy], times(precisions, points - expected_atoms))
         denoised = covariates.values.copy()
         denoised[:, covariates.noisy] -= corrections.T * self.reduction.units
         return denoised
 
-    def log_densities(self, covariates: Covariates) -> np.ndarray:
+    def log_densities(self, covariates: Covariates, n_threads: int) -> np.ndarray:
         """The log density of the noisy covariates given the exact ones."""
         points, _, blurred = self._reduced(covariates)
-        joint = _log_density(self.mixing, points, blurred) - np.log(self.reduction.units).sum()
+        joint = _log_density(self.mixing, points, blurred, n_threads)
+        joint -= np.log(self.reduction.units).sum()
         indices = slice(len(covariates.noisy), None)
         if not len(points[indices]):
             return joint
         marginal = Mixing(self.mixing.atoms[indices], self.mixing.weights)
-        return joint - _log_density(marginal, points[indices], blurred[indices, indices, :1])
+        blurred = blurred[indices, indices, :1]
+        return joint - _log_density(marginal, points[indices], blurred, n_threads)
 
     def _reduced(self, covariates: Covariates) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         errors = self.reduction.errors(covariates)
@@ -47,21 +49,28 @@ class Denoiser:
         return self.reduction.reduce(covariates.values), errors, blurred
 
 
-def _log_density(mixing: Mixing, points: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+def _log_density(
+    mixing: Mixing, points: np.ndarray, covariances: np.ndarray, n_threads: int
+) -> np.ndarray:
     precisions, log_determinants = invert(covariances)
-    log_sums = _posterior(mixing, points, precisions)[0]
+    log_sums = _posterior(mixing, points, precisions, n_threads)[0]
     return log_sums - (log_determinants + len(points) * np.log(2 * np.pi)) / 2
 
 
 def _posterior(
-    mixing: Mixing, points: np.ndarray, precisions: np.ndarray
+    mixing: Mixing, points: np.ndarray, precisions: np.ndarray, n_threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each point, the log of its sum over the atoms, and the mean atom."""
-    log_sums, means = np.empty(points.shape[1]), np.empty_like(points)
-    for block in slices(points.shape[1], max(len(mixing) // 4, 4)):
-        own = of_rows(precisions, block)
-        terms = NodeLikelihood(points[:, block], np.ones(1), own).exponents(mixing.atoms)
-        terms += np.log(mixing.weights)[:, None]
-        log_sums[block] = normalise(terms)
-        means[:, block] = mixing.atoms @ terms
-    return log_sums, means
+    moments = np.vstack([np.ones(len(mixing)), mixing.atoms]) * mixing.weights
+
+    def of_block(block: slice) -> np.ndarray:
+        nodes = NodeLikelihood(points[:, block], np.ones(1), of_rows(precisions, block))
+        terms = nodes.exponents(mixing.atoms)
+        largest = terms.max(axis=0)
+        terms -= largest
+        sums = moments @ np.exp(np.maximum(terms, -700, out=terms), out=terms)
+        return np.vstack([np.log(sums[0]) + largest, sums[1:] / sums[0]])
+
+    blocks = list(slices(points.shape[1], max(len(mixing) // 2, 4)))
+    results = np.hstack(list(map_blocks(of_block, blocks, n_threads)))
+    return results[0], results[1:]

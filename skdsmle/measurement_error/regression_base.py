@@ -125,7 +125,7 @@ class ErrorsInVariables(MeasurementErrorEstimator):
         Outcomes(response, y, *self._per_row(data), weights)[weights > 0].check_variation()
         # A slope needs true variation, though a penalty keeps it finite where that is in doubt.
         significance = 0.3 if response.is_penalised else 1.0
-        with block_threads(1):
+        with block_threads(self.n_jobs):
             sample = Sample.from_array(np.c_[data, y], weights, sources, significance)
             outcomes = Outcomes(response, sample.X[:, -1], *self._per_row(sample.X), sample.weights)
             basis = self._basis(self.basis, sample.model.names, X)
@@ -143,9 +143,8 @@ class ErrorsInVariables(MeasurementErrorEstimator):
                 f"function in FunctionTransformer. Got {self.basis!r}."
             )
 
-    def _fit_prepared(self, problem: Problem, *, with_sdof: bool = True) -> Self:
-        sample = problem.sample
-        settings = Settings(
+    def _settings(self, n_threads: int) -> Settings:
+        return Settings(
             refine=bool(self.refine),
             residual_variance=self._gaussian_settings()[1],
             n_atoms=self.n_atoms,
@@ -154,13 +153,17 @@ class ErrorsInVariables(MeasurementErrorEstimator):
             tol=self.tol,
             max_iter=self.max_iter,
             seed=as_seed(self.random_state),
+            n_threads=n_threads,
             verbose=self.verbose,
         )
-        with block_threads(1):
+
+    def _fit_prepared(self, problem: Problem, *, with_sdof: bool = True) -> Self:
+        sample = problem.sample
+        with block_threads(self.n_jobs) as n_threads:
             kernel = self._kernel(sample, automatic_h(sample.weights.sum()))
             if kernel is None and problem.basis is not None:
                 raise ValueError("The integral over a basis needs a kernel. Give a positive h.")
-            fit = fit_regression(problem, kernel, settings)
+            fit = fit_regression(problem, kernel, self._settings(n_threads))
             lift = sample.reduction.lift
             self.covariances_ = lift @ fit.law.covariances.T @ lift.T
             self._store_law(sample, kernel, fit.law.means, fit.law.weights, with_sdof=with_sdof)

@@ -34,6 +34,7 @@ class Settings:
     tol: float
     max_iter: int
     seed: int
+    n_threads: int
     verbose: int
 
 
@@ -99,6 +100,7 @@ def fit_regression(problem: Problem, kernel: Kernel | None, settings: Settings) 
         0.01 * problem.naive_dispersion + 1e-10 if rows.outcomes.response.has_variance else 0.0,
         n_noisy,
         None if is_free else smoothing.residual_variance,
+        settings.n_threads,
     )
     errors = ((each.errors, influences) for each, influences in problem.error_perturbations())
     root = refine(score, parameters.coefficients, errors)

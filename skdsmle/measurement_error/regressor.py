@@ -56,6 +56,8 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
         The gain in the total log-likelihood that may be left.
     max_iter : int, default=1000
     random_state : int, RandomState, Generator or None, default=0
+    n_jobs : int, optional
+        Threads over blocks of rows. None takes as many as the BLAS has.
     verbose : int, default=0
 
     Attributes
@@ -103,6 +105,7 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
         tol: float = 1e-3,
         max_iter: int = 1000,
         random_state: RandomState = 0,
+        n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:
         self.error_variance = error_variance
@@ -123,6 +126,7 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
         self.tol = tol
         self.max_iter = max_iter
         self.random_state = random_state
+        self.n_jobs = n_jobs
         self.verbose = verbose
 
     def predict(self, X: ArrayLike, *, exact: bool = False) -> np.ndarray:

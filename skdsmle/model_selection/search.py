@@ -197,6 +197,10 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
     cdf = _delegated("cdf")
     gradient = _delegated("gradient")
     log_likelihoods = _delegated("log_likelihoods")
+    survival_function = _delegated("survival_function")
+    marginal_survival = _delegated("marginal_survival")
+    conditional_survival = _delegated("conditional_survival")
+    rank_correlation = _delegated("rank_correlation")
     aic = _delegated("aic")
     bic = _delegated("bic")
 

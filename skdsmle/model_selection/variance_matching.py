@@ -27,7 +27,7 @@ def match_variances(
 
     if h_grid is None:
         # On many rows the range starts at kernels so narrow that they isolate the rows.
-        h_grid, least = curve.grid(grid_size), fit("auto") / 3
+        h_grid, least = curve.grid(grid_size), fit("auto")
         if h_grid[0] < least < h_grid[-1]:
             h_grid = np.geomspace(least, h_grid[-1], grid_size)
     inside = np.sort(h_grid[~np.isnan(curve.closeness(h_grid))])

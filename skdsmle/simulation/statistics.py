@@ -51,7 +51,8 @@ def estimates_of(fitted: Any, statistic: Statistic | None, alpha: float | None) 
 
 
 def _default(fitted: Any, alpha: float | None) -> Summary | Mapping[str, float]:
-    if isinstance(fitted, SmoothedEstimator) and (alpha or not isinstance(fitted, AnyMixture)):
+    has_summary = isinstance(fitted, SmoothedEstimator) and hasattr(fitted, "summary")
+    if has_summary and (alpha or not isinstance(fitted, AnyMixture)):
         return fitted.summary(alpha or 0.05)
     if isinstance(fitted, AnyMixture):
         return named_parameters(fitted)
