@@ -2,6 +2,8 @@
 
 import numpy as np
 
+NUDGE = 1e-6  # the step of a forward difference, for a quantity of order 1
+
 
 def sandwich(bread: np.ndarray, meat: np.ndarray, n_rows: float) -> np.ndarray:
     """Return bread^-1 meat bread^-1 / `n_rows`, for a symmetric, non-negative `bread`.
@@ -19,6 +21,19 @@ def sandwich(bread: np.ndarray, meat: np.ndarray, n_rows: float) -> np.ndarray:
     covariance = inverse @ meat @ inverse / n_rows
     is_unknown = (vectors[:, ~known] ** 2).sum(axis=1) > 1e-6
     return mark_unknown((covariance + covariance.T) / 2, is_unknown)
+
+
+def guarded(covariance: np.ndarray, modelled: np.ndarray) -> np.ndarray:
+    """Move a sandwich towards the model's covariance, in directions where it has under half of it.
+
+    A parameter that few rows bear on, such as that of a level with no events, fits those rows
+    exactly, and their residuals then claim that it has no error.
+    """
+    sizes, axes = np.linalg.eigh(modelled)
+    roots = np.sqrt(np.maximum(sizes, 1e-16 * sizes[-1]) + 1e-300)
+    shares, directions = np.linalg.eigh((axes / roots).T @ covariance @ (axes / roots))
+    directions = axes * roots @ directions
+    return covariance + directions * np.clip(1 - 2 * shares, 0, 1) @ directions.T
 
 
 def transform_covariance(covariance: np.ndarray, jacobian: np.ndarray) -> np.ndarray:

@@ -18,19 +18,20 @@ _MOST_CELLS = 200  # cells two sds wide that hold rows; the fit has two or three
 _WIDEST = 1.0
 
 
-def automatic_h(sample: Sample) -> float:
+def deconvolution_h(sample: Sample) -> float:
     """Shrink the kernel at the rate that suits a density estimate, while the atoms stay few."""
     n_columns = len(sample.points)
     usual, least = _H_RULES.get(n_columns, (n_columns / 10, n_columns / 10))
     h = max(usual * (200 / sample.weights.sum()) ** (2 / (4 + n_columns)), least)
     mean_error = weighted_mean(sample.errors, sample.weights)
+    most = min(60 + np.sqrt(sample.weights.sum()), _MOST_CELLS)
     # In one column the cells are those of outliers, which no kernel would merge.
     while h < _WIDEST and n_columns > 1:
         root = np.linalg.cholesky(sample.scale.kernel(h).covariance + mean_error)
         n_cells = cell_labels(np.linalg.inv(root) @ sample.points / 2).max() + 1
-        if n_cells <= _MOST_CELLS:
+        if n_cells <= most:
             break
-        h = min(h * max(n_cells / _MOST_CELLS, 1.2) ** (2 / n_columns), _WIDEST)
+        h = min(h * max(n_cells / most, 1.2) ** (2 / n_columns), _WIDEST)
     return h
 
 

@@ -5,7 +5,7 @@ law is convolved with the kernel, which makes it smooth enough for those draws.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -101,23 +101,32 @@ def _standard_draws(n_noisy: int, size: int) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True)
 class _Block:
-    """Some rows' draws, and how far those move the features that they move at all.
-
-    `gaps` are the distances between draws along the predictor.
-    """
+    """Some rows' draws, and how far those move the features that they move at all."""
 
     rows: slice
     draws: Draws
     changes: np.ndarray
     to_design: np.ndarray
-    gaps: np.ndarray
+
+    def predictor_changes(self, coefficients: np.ndarray) -> np.ndarray:
+        return np.tensordot(coefficients @ self.to_design, self.changes, 1)
+
+    def gaps(self, coefficients: np.ndarray) -> np.ndarray:
+        """The distances between draws along the predictor. Sobol draws are unevenly spaced."""
+        changes = self.predictor_changes(coefficients)
+        if len(self.draws.moves) == 1:
+            return np.abs(np.gradient(changes, axis=0))
+        return 3 * np.ptp(changes, axis=0, keepdims=True) / len(changes)
 
 
 @dataclass(frozen=True)
 class BasisLikelihood(Likelihood):
+    """Where the `pilot` coefficients would let y fall between two draws, its density is widened."""
+
     rows: Regressors
     smoothing: Smoothing
     blocks: list[_Block]
+    pilot: np.ndarray
 
     @classmethod
     def about(
@@ -145,12 +154,21 @@ class BasisLikelihood(Likelihood):
                     f"{len(rows.outcomes):,}. Use a smaller basis, or lower n_draws."
                 )
             changes = np.ascontiguousarray(changes[..., moved].transpose(2, 0, 1))
-            to_design = problem.whitening.matrix[:, moved]
-            # The naive slopes are too small, and Sobol draws are unevenly spaced.
-            spans = np.ptp(np.tensordot(problem.naive @ to_design, changes, 1), axis=0)
-            gaps = spans / size * (1.2 if len(units) == 1 else 3)
-            blocks.append(_Block(block, draws, changes, to_design, gaps))
-        return cls(rows, smoothing, blocks)
+            blocks.append(_Block(block, draws, changes, problem.whitening.matrix[:, moved]))
+        return cls(rows, smoothing, blocks, 2 * problem.naive)
+
+    def tuned(self, parameters: Parameters) -> Self:
+        return replace(self, pilot=parameters.coefficients)
+
+    @cached_property
+    def _widenings(self) -> list[np.ndarray]:
+        held = self.smoothing.y_variance + self.smoothing.residual_variance
+        widenings = []
+        for block in self.blocks:
+            outcomes, gaps = self.rows.outcomes[block.rows], block.gaps(self.pilot)
+            own = outcomes.own_variances(held)
+            widenings.append(outcomes.response.resolving_variance(outcomes.y, own, gaps))
+        return widenings
 
     @cached_property
     def _log_weights(self) -> list[np.ndarray]:
@@ -161,7 +179,9 @@ class BasisLikelihood(Likelihood):
         law, coefficients = parameters.law, parameters.coefficients
         y_sd = np.sqrt(self.smoothing.y_variance)
         y_moves = np.array([-y_sd, y_sd] if y_sd else [0.0])[:, None, None]
-        for block, log_weights in zip(self.blocks, self._log_weights, strict=True):
+        for block, log_weights, widening in zip(
+            self.blocks, self._log_weights, self._widenings, strict=True
+        ):
             rows = self.rows[block.rows]
             outcomes, shape = rows.outcomes, log_weights.shape
             view = View.of(
@@ -169,11 +189,12 @@ class BasisLikelihood(Likelihood):
             )
             responsibilities = view.log_terms
             log_priors = normalise(responsibilities, least=-100).reshape(shape) + log_weights
-            predictor = np.tensordot(coefficients @ block.to_design, block.changes, 1)
+            predictor = block.predictor_changes(coefficients)
             predictor += coefficients @ rows.design + outcomes.offsets
             variances = outcomes.own_variances(self.smoothing.total_variance(parameters))
-            variances = variances + outcomes.response.resolving_variance(outcomes.y, block.gaps)
-            density = outcomes.response.density(outcomes.y + y_moves, predictor, variances)
+            density = outcomes.response.density(
+                outcomes.y + y_moves, predictor, variances + widening
+            )
             posterior = log_priors + density.value
             log_densities = normalise(posterior, 1 / len(y_moves), least=-100).mean(axis=0)
 

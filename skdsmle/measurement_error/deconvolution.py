@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from skdsmle.measurement_error.atom_fit import SOLVERS, automatic_h, fit_atoms, log_likelihood
+from skdsmle.measurement_error.atom_fit import SOLVERS, deconvolution_h, fit_atoms, log_likelihood
 from skdsmle.measurement_error.atom_nodes import smoothed_likelihood
 from skdsmle.measurement_error.base import MeasurementErrorEstimator
 from skdsmle.measurement_error.denoising import Denoiser
@@ -180,7 +180,7 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator):
 
     def _fit_prepared(self, sample: Sample, *, with_sdof: bool = True) -> Self:
         with block_threads(self.n_jobs):
-            kernel = self._kernel(sample, automatic_h(sample))
+            kernel = self._kernel(sample, deconvolution_h(sample))
             rng = np.random.default_rng(as_seed(self.random_state))
             likelihood = smoothed_likelihood(sample, kernel, rng, self.integration, self.n_draws)
             solution = fit_atoms(

@@ -7,11 +7,12 @@ from typing import Self
 
 import numpy as np
 
+from skdsmle.inference.sandwich import NUDGE
 from skdsmle.measurement_error.sources import Sources
 from skdsmle.smoothing.stacks import of_rows
 
 MAX_NOISY = 30
-_NUDGE = 1e-5
+_DOF_PER_SHIFT = 10
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ class ErrorModel:
         """For each estimated entry, the model with it nudged, and the rows' influences on it."""
         for (first, second), sums, counts in self._ratios(X, weights):
             size = np.sqrt(self.covariance[first, first]) * np.sqrt(self.covariance[second, second])
-            if nudge := _NUDGE * size:
+            if nudge := NUDGE * size:
                 covariance, entry = self.covariance.copy(), self.covariance[first, second]
                 covariance[first, second] = covariance[second, first] = entry + nudge
                 influences = (sums - counts * entry) / size / (weights @ counts)
@@ -123,7 +124,7 @@ class ErrorModel:
                     # A few pairs tend to understate their own fourth moment.
                     normal = (1 + (entry / size) ** 2) / (weights @ counts)
                     influences *= np.sqrt(max(normal / (weights @ influences**2 + 1e-30), 1))
-                yield replace(self, covariance=covariance), influences / _NUDGE
+                yield replace(self, covariance=covariance), influences / NUDGE
 
     def read(self, X: np.ndarray) -> Covariates:
         """Average the replicates, and give each row its error covariance."""
@@ -170,8 +171,15 @@ class ErrorModel:
             counts, both = shared.sum(axis=1), np.where(shared, both, 0)
             both -= both.sum(axis=2, keepdims=True) / np.maximum(counts, 1)[:, None]
             if counts.max() > 1:
-                products = (both[0] * both[1] * shared).sum(axis=1)
-                yield (first, second), products, np.maximum(counts - 1, 0)
+                shared &= counts[:, None] > 1
+                dofs, n_shifts = np.maximum(counts - 1.0, 0), shared.any(axis=0).sum() - 1
+                if weights @ dofs >= _DOF_PER_SHIFT * n_shifts:
+                    # A shift of all rows between two occasions is no error of any row.
+                    both -= (weights @ (both * shared) / np.maximum(weights @ shared, 1e-300))[
+                        :, None
+                    ]
+                    dofs *= 1 - n_shifts / (weights @ dofs)
+                yield (first, second), (both[0] * both[1] * shared).sum(axis=1), dofs
             elif first == second:
                 raise ValueError(
                     f"No row has two measurements of {str(self.names[self.noisy[first]])!r}, so "

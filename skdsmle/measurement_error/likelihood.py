@@ -63,6 +63,10 @@ class Likelihood(ABC):
     @abstractmethod
     def terms(self, parameters: Parameters) -> Iterator[Terms]: ...
 
+    def tuned(self, parameters: Parameters) -> "Likelihood":
+        """This likelihood, with any integration rule suited to parameters like these."""
+        return self
+
     def weighted_terms(self, parameters: Parameters) -> Iterator[tuple[Terms, np.ndarray]]:
         weights = self.rows.outcomes.weights
         return ((terms, terms.shares * weights[terms.owners]) for terms in self.terms(parameters))

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from skdsmle.inference.sandwich import NUDGE, guarded
 from skdsmle.measurement_error.components import Parameters
 from skdsmle.measurement_error.likelihood import Regressors
-
-_NUDGE = 1e-6
 
 
 def maximiser_covariance(
@@ -18,9 +17,9 @@ def maximiser_covariance(
     """The sandwich, with the law, the indices and the error variances all estimated."""
     vector, n_coefficients = parameters.pack(), len(parameters.coefficients)
     gradient = likelihood.total(parameters)[1]
-    nudged = vector + _NUDGE * np.eye(len(vector))
+    nudged = vector + NUDGE * np.eye(len(vector))
     hessian = np.array([gradient - likelihood.total(parameters.unpack(each))[1] for each in nudged])
-    hessian = (hessian + hessian.T) / (2 * _NUDGE)
+    hessian = (hessian + hessian.T) / (2 * NUDGE)
     # The law has directions that are redundant or flat, which a pseudo-inverse leaves out.
     own, law = slice(n_coefficients), slice(n_coefficients, None)
     eigenvalues, axes = np.linalg.eigh(hessian[law, law])
@@ -34,4 +33,7 @@ def maximiser_covariance(
         change = replace(likelihood, rows=rows).total(parameters)[1] - gradient
         influences += np.outer(wanted @ change, on_nuisance)
     weights = likelihood.rows.outcomes.weights
-    return influences * weights @ influences.T / (1 - n_coefficients / weights.sum())
+    covariance = influences * weights @ influences.T / (1 - n_coefficients / weights.sum())
+    # Smoothing makes the inverse Hessian too large, by about one factor in all directions.
+    factor = np.linalg.eigvals(np.linalg.solve(bread, covariance)).real.max()
+    return guarded(covariance, bread * np.clip(factor, 0.25, 1))

@@ -7,6 +7,7 @@ import numpy as np
 from skdsmle.measurement_error.responses import Response
 
 LEAST_VARIANCE = 1e-12
+_WIDEST_OFFSETS = 50.0
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,12 @@ class Outcomes:
     def weighted(self, weights: np.ndarray) -> "Outcomes":
         return replace(self, weights=weights)
 
-    def check_variation(self) -> None:
+    def check(self) -> None:
+        if not self.response.has_variance and np.ptp(self.offsets) > _WIDEST_OFFSETS:
+            raise ValueError(
+                f"offset_column runs from {self.offsets.min():.4g} to {self.offsets.max():.4g}. It "
+                "is added to the linear predictor, so give the log of an exposure."
+            )
         if np.ptp(self.y - self.offsets * self.response.has_variance) == 0 and (
             self.response.has_variance or self.response.is_penalised or not self.y.any()
         ):

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from skdsmle.inference.sandwich import mark_unknown
+from skdsmle.inference.sandwich import NUDGE, mark_unknown
 from skdsmle.measurement_error.design import Basis, Whitening
 from skdsmle.measurement_error.glm import dispersion, fit_glm
 from skdsmle.measurement_error.likelihood import Regressors
@@ -15,8 +15,6 @@ from skdsmle.measurement_error.outcomes import Outcomes
 from skdsmle.measurement_error.reduction import Reduction
 from skdsmle.measurement_error.sample import Sample
 from skdsmle.smoothing.kernel import Scale
-
-_NUDGE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -108,6 +106,6 @@ class Problem:
         n_exact, n_noisy = regression.slopes.shape
         for exact, noisy in np.ndindex(n_exact * (n_exact > n_noisy), n_noisy):
             nudge = np.zeros((n_exact, n_noisy))
-            nudge[exact, noisy] = _NUDGE
+            nudge[exact, noisy] = NUDGE
             influences = regression.exact[:, exact] * regression.residuals[:, noisy] / total
-            yield self._rows(regression.reduction(nudge)), influences / _NUDGE
+            yield self._rows(regression.reduction(nudge)), influences / NUDGE

@@ -131,8 +131,13 @@ class ExactRegression:
             ratios, axes = np.linalg.eig(np.linalg.pinv(residual, rtol=1e-14) @ mean_error)
             directions.append(axes.real[:, ratios.real.argmax()])
         for place, direction in enumerate(directions):
-            variances = np.maximum(np.einsum("a,abi,b->i", direction, errors, direction), 1e-12)
-            ratio = weights @ ((self.residuals @ direction) ** 2 / variances) / dof
+            variances = np.einsum("a,abi,b->i", direction, errors, direction)
+            if variances.max() <= 0:
+                continue
+            # Rows with huge errors say little, and no row without error may speak for all.
+            counted = weights / (variances + np.median(variances[variances > 0]))
+            ratio = counted @ (self.residuals @ direction) ** 2 / (counted * variances).sum()
+            ratio *= weights.sum() / dof
             if ratio > 1 or chdtr(dof, dof * ratio) > significance:
                 continue
             labels, unit = names[self.noisy].tolist(), 1.0

@@ -22,8 +22,8 @@ from skdsmle.measurement_error.problem import Problem
 from skdsmle.measurement_error.regression_fit import (
     RegressionFit,
     Settings,
-    automatic_h,
     fit_regression,
+    regression_h,
 )
 from skdsmle.measurement_error.responses import RESPONSES
 from skdsmle.measurement_error.sample import Sample
@@ -37,6 +37,8 @@ from skdsmle.solvers.parameters import (
     column_names,
 )
 from skdsmle.solvers.threads import block_threads
+
+_OVERSTATED = 4  # standard errors
 
 
 class ErrorsInVariables(MeasurementErrorEstimator):
@@ -80,7 +82,7 @@ class ErrorsInVariables(MeasurementErrorEstimator):
             )
         summary = Summary.from_covariance(
             f"{self._fitted_family.capitalize()} regression corrected for measurement error, "
-            f"{self.n_samples_:g} rows",
+            f"{self.n_samples_:g} rows{', overdispersed' * self.overdispersed_}",
             ["intercept", *self.coef_names_],
             np.r_[self.intercept_, self.coef_],
             self._coef_covariance.copy(),
@@ -122,7 +124,7 @@ class ErrorsInVariables(MeasurementErrorEstimator):
         sources = read_sources(self, self._per_row_columns)
         response, y = RESPONSES[self._fitted_family], self._numbers(y)
         weights = check_weights(sample_weight, len(y))
-        Outcomes(response, y, *self._per_row(data), weights)[weights > 0].check_variation()
+        Outcomes(response, y, *self._per_row(data), weights)[weights > 0].check()
         # A slope needs true variation, though a penalty keeps it finite where that is in doubt.
         significance = 0.3 if response.is_penalised else 1.0
         with block_threads(self.n_jobs):
@@ -160,7 +162,7 @@ class ErrorsInVariables(MeasurementErrorEstimator):
     def _fit_prepared(self, problem: Problem, *, with_sdof: bool = True) -> Self:
         sample = problem.sample
         with block_threads(self.n_jobs) as n_threads:
-            kernel = self._kernel(sample, automatic_h(sample.weights.sum()))
+            kernel = self._kernel(sample, regression_h(sample.weights.sum()))
             if kernel is None and problem.basis is not None:
                 raise ValueError("The integral over a basis needs a kernel. Give a positive h.")
             fit = fit_regression(problem, kernel, self._settings(n_threads))
@@ -168,6 +170,12 @@ class ErrorsInVariables(MeasurementErrorEstimator):
             self.covariances_ = lift @ fit.law.covariances.T @ lift.T
             self._store_law(sample, kernel, fit.law.means, fit.law.weights, with_sdof=with_sdof)
             self._store_regression(problem, fit)
+        if hasattr(self, "residual_variance_") and fit.root.excess_spread < -_OVERSTATED:
+            warnings.warn(
+                "y lies closer to the fit than the stated errors and any residual_variance allow, "
+                "so they are too large, and the slopes are in doubt. Check the errors' sizes.",
+                stacklevel=3,
+            )
         if not fit.converged:
             warnings.warn(
                 f"{type(self).__name__} did not reach a solution. Raise max_iter={self.max_iter}; "
@@ -179,18 +187,19 @@ class ErrorsInVariables(MeasurementErrorEstimator):
         return self
 
     def _store_regression(self, problem: Problem, fit: RegressionFit) -> None:
-        estimates = problem.in_users_units(fit.coefficients)
+        estimates = problem.in_users_units(fit.root.coefficients)
         self.intercept_, self.coef_ = float(estimates[0]), estimates[1:]
         self.coef_names_ = np.array(problem.names, dtype=object)
         self.basis_ = problem.basis.transformer if problem.basis else None
         self.objective_ = fit.objective - problem.log_volume
         self.n_iter_, self.converged_ = fit.n_iter, bool(fit.converged)
+        self.overdispersed_ = fit.overdispersed
         self._naive = problem.in_users_units(problem.naive)
-        self._coef_covariance = problem.covariance_in_users_units(fit.covariance)
+        self._coef_covariance = problem.covariance_in_users_units(fit.root.covariance)
         self._law_fields, self._own_variance = asdict(fit.law), 0.0
         self.__dict__.pop("residual_variance_", None)
         if problem.outcomes.response.has_variance:
-            self.residual_variance_ = float(fit.residual_variance * problem.y_unit**2)
+            self.residual_variance_ = float(fit.root.residual_variance * problem.y_unit**2)
             self._own_variance = max(self.residual_variance_, LEAST_VARIANCE * problem.y_unit**2)
 
     def _spreads(self) -> np.ndarray:

@@ -8,20 +8,24 @@ import numpy as np
 from skdsmle.measurement_error.basis_likelihood import BasisLikelihood, draw_count
 from skdsmle.measurement_error.blur import blurred_errors
 from skdsmle.measurement_error.components import Law, Parameters
-from skdsmle.measurement_error.conditional_score import ConditionalScore, refine
 from skdsmle.measurement_error.glm import dispersion, fit_glm
 from skdsmle.measurement_error.law_search import Effort, atoms_law, calibration, grow, normal_law
 from skdsmle.measurement_error.likelihood import Likelihood, Regressors, Smoothing
 from skdsmle.measurement_error.linear_likelihood import LinearLikelihood
 from skdsmle.measurement_error.maximiser_covariance import maximiser_covariance
 from skdsmle.measurement_error.problem import Problem
+from skdsmle.measurement_error.refinement import Root, refine
+from skdsmle.measurement_error.scores import ConditionalScore, CorrectedScore
 from skdsmle.smoothing.kernel import Kernel
 from skdsmle.smoothing.rows import systematic_sample
+from skdsmle.smoothing.stacks import weighted_mean
+from skdsmle.solvers.scoring import Summit
 
 MAX_COMPONENTS = 8
 SEARCH_ROWS = 5000  # distinct rows on which the components are chosen
 WORKING_ROWS = 20_000  # and on which a law is fitted that is only a working model
-_UNSOLVED = 1.0  # a score statistic that leaves the root more than a standard error away
+_TUNINGS = 2  # rough fits under a basis, each of which suits the integral to the next
+_OVERDISPERSED = 2.5  # standard errors
 
 
 @dataclass(frozen=True)
@@ -42,81 +46,79 @@ class Settings:
 class RegressionFit:
     """On the whitened design, and for a standardised y."""
 
-    coefficients: np.ndarray
-    covariance: np.ndarray
-    residual_variance: float
+    root: Root
     law: Law
     objective: float
+    overdispersed: bool
     n_iter: int
     converged: bool
 
 
-def automatic_h(n_rows: float) -> float:
+def regression_h(n_rows: float) -> float:
     return max(0.05 * (200 / n_rows) ** (1 / 3), 0.01)
 
 
 def fit_regression(problem: Problem, kernel: Kernel | None, settings: Settings) -> RegressionFit:
-    rows, refined = problem.rows, settings.refine and problem.basis is None
-    smoothing = _smoothing(problem, kernel, settings)
-    is_free = rows.outcomes.response.has_variance and settings.residual_variance is None
-
-    likelihood = _likelihood(problem, smoothing, kernel, settings, SEARCH_ROWS)
-    parameters = _start(problem, likelihood.rows, is_free)
-    if settings.n_atoms is None:
-        parameters = grow(likelihood, parameters, _effort(problem, refined), settings.max_iter)
-    else:
-        parameters = replace(
-            parameters, law=atoms_law(likelihood.rows, settings.n_atoms, settings.seed)
-        )
-    if len(rows.outcomes) > SEARCH_ROWS:
-        most = WORKING_ROWS if refined else len(rows.outcomes)
-        likelihood = _likelihood(problem, smoothing, kernel, settings, most)
-    tol = settings.tol * (len(parameters.pack()) if refined else 1)
-    parameters, summit = likelihood.maximise(parameters, tol, settings.max_iter)
-    law = parameters.law if problem.basis is None else parameters.law.widened(smoothing.covariance)
-    penalty = rows.outcomes.penalty(parameters.coefficients)[0]
+    smoothing, refined = (
+        _smoothing(problem, kernel, settings),
+        settings.refine and not problem.basis,
+    )
+    likelihood, parameters, summit = _maximise(problem, smoothing, kernel, settings, refined)
+    law = parameters.law.widened(smoothing.covariance) if problem.basis else parameters.law
+    penalty = problem.outcomes.penalty(parameters.coefficients)[0]
     objective = (summit.objective - penalty) / likelihood.rows.outcomes.weights.sum()
     if settings.verbose:
         print(f"{len(law)} components: objective {objective:.8f} in {summit.n_iter} iterations")
-
-    if not refined:
+    if refined:
+        root, overdispersed = _refined(problem, parameters, smoothing, settings)
+    else:
         perturbations = chain(problem.error_perturbations(), problem.index_perturbations())
         covariance = maximiser_covariance(likelihood, parameters, perturbations)
         variance = smoothing.residual_variance + float(parameters.sd @ parameters.sd)
-        return RegressionFit(
-            parameters.coefficients,
-            covariance,
-            variance,
-            law,
-            objective,
-            summit.n_iter,
-            summit.converged,
-        )
-    n_noisy = len(problem.sample.covariates.noisy)
-    score = ConditionalScore(
-        rows,
-        law,
-        blurred_errors(rows.errors, smoothing.covariance, n_noisy) - rows.errors,
-        0.01 * problem.naive_dispersion + 1e-10 if rows.outcomes.response.has_variance else 0.0,
-        n_noisy,
-        None if is_free else smoothing.residual_variance,
-        settings.n_threads,
-    )
-    errors = ((each.errors, influences) for each, influences in problem.error_perturbations())
-    root = refine(score, parameters.coefficients, errors)
-    if settings.verbose:
-        print(
-            f"{root.n_steps} steps on the conditional score, to a statistic of {root.statistic:.2g}"
-        )
-    return RegressionFit(
-        root.coefficients,
-        root.covariance,
-        root.residual_variance,
-        law,
-        objective,
-        summit.n_iter + root.n_steps,
-        summit.converged and root.statistic < _UNSOLVED,
-    )
+        root, overdispersed = Root(parameters.coefficients, variance, covariance, 0, 0, True), False
+    n_iter, converged = summit.n_iter + root.n_steps, summit.converged and root.converged
+    return RegressionFit(root, law, objective, overdispersed, n_iter, converged)
+
+
+def _maximise(
+    problem: Problem, smoothing: Smoothing, kernel: Kernel | None, settings: Settings, refined: bool
+) -> tuple[Likelihood, Parameters, Summit]:
+    likelihood = _likelihood(problem, smoothing, kernel, settings, SEARCH_ROWS)
+    is_free = problem.outcomes.response.has_variance and settings.residual_variance is None
+    parameters = _start(likelihood.rows, is_free)
+    for _ in range(_TUNINGS if problem.basis else 0):
+        parameters = likelihood.maximise(parameters, 1.0, settings.max_iter)[0]
+        likelihood = likelihood.tuned(parameters)
+    if settings.n_atoms is None:
+        parameters = grow(likelihood, parameters, _effort(problem, refined), settings.max_iter)
+    else:
+        law = atoms_law(likelihood.rows, settings.n_atoms, settings.seed)
+        parameters = replace(parameters, law=law)
+    if len(problem.outcomes) > SEARCH_ROWS:
+        most = WORKING_ROWS if refined else len(problem.outcomes)
+        likelihood = _likelihood(problem, smoothing, kernel, settings, most)
+    likelihood = likelihood.tuned(parameters)
+    tol = settings.tol * (len(parameters.pack()) if refined else 1)
+    return likelihood, *likelihood.maximise(parameters, tol, settings.max_iter)
+
+
+def _refined(
+    problem: Problem, parameters: Parameters, smoothing: Smoothing, settings: Settings
+) -> tuple[Root, bool]:
+    """Solve the conditional score, or the corrected one if counts prove overdispersed."""
+    rows, n_noisy = problem.rows, len(problem.sample.covariates.noisy)
+    held = None if len(parameters.sd) else smoothing.residual_variance
+    shared = rows, n_noisy, held, settings.n_threads
+    blur = blurred_errors(rows.errors, smoothing.covariance, n_noisy) - rows.errors
+    score = ConditionalScore(*shared, parameters.law, blur, 0.01 * problem.naive_dispersion + 1e-10)
+    root = refine(score, parameters.coefficients, problem.error_perturbations())
+    if not (rows.outcomes.response.may_be_overdispersed and root.excess_spread > _OVERDISPERSED):
+        return root, False
+    # The conditional score would take the excess for error, and correct too much.
+    slopes = problem.naive @ rows.lift
+    noise = slopes @ weighted_mean(rows.errors, rows.outcomes.weights) @ slopes
+    corrected = CorrectedScore(*shared, power=noise / (noise + 0.01) / 2)
+    return refine(corrected, problem.naive, problem.error_perturbations()), True
 
 
 def _effort(problem: Problem, refined: bool) -> Effort:
@@ -157,7 +159,7 @@ def _likelihood(
     return BasisLikelihood.about(problem, rows, covariates, smoothing, size)
 
 
-def _start(problem: Problem, rows: Regressors, is_free: bool) -> Parameters:
+def _start(rows: Regressors, is_free: bool) -> Parameters:
     """Regression calibration. Under a basis, whose `lift` is zero, that is the naive fit."""
     law = normal_law(rows)
     design = rows.design + rows.lift @ calibration(law, rows.points, rows.errors)

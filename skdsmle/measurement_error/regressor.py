@@ -67,6 +67,8 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
     intercept_ : float
     residual_variance_ : float
         For the Gaussian family. It excludes y's own error.
+    overdispersed_ : bool
+        Whether counts varied more than a Poisson's, so that the fit assumed only their mean.
     support_, weights_, covariances_ : ndarray
         The centres, weights and covariances of G's components, over the covariates.
     basis_ : transformer or None
@@ -153,7 +155,7 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
     def _learn_response(self, y: np.ndarray) -> None:
         if self.family == "poisson" and (self._numbers(y) % 1).any():
             warnings.warn(
-                "y is not whole numbers, but the correction relies on a Poisson's variance. For "
+                "y is not whole numbers, but family='poisson' is for counts. For "
                 "rates, give the counts as y and the log of the exposure as offset_column.",
                 stacklevel=4,
             )

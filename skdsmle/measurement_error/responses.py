@@ -22,12 +22,18 @@ class LogDensity(NamedTuple):
         return (self.curvature + self.slope**2) / 2
 
 
+class Residual(NamedTuple):
+    value: np.ndarray
+    variance: np.ndarray
+
+
 class Response(ABC):
     """A Gaussian's own variance is passed as part of the predictor's."""
 
     ratio_name: str | None = None
     has_variance = False
     is_penalised = False
+    may_be_overdispersed = False
 
     @abstractmethod
     def density(self, y: np.ndarray, predictor: np.ndarray, variance: np.ndarray) -> LogDensity:
@@ -42,14 +48,17 @@ class Response(ABC):
         """The mean of y when the predictor is normal."""
 
     @abstractmethod
-    def residual(self, y: np.ndarray, predictor: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    def residual(self, y: np.ndarray, predictor: np.ndarray, variance: np.ndarray) -> Residual:
         """Stefanski and Carroll's residual, of mean zero given the sufficient statistic for x.
 
         `predictor` is at the observed covariates, and `variance` is that of its error.
         """
 
-    def resolving_variance(self, y: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-        """What `density` must be widened by, to be summed over predictors `gaps` apart."""
+    def resolving_variance(self, y: np.ndarray, own: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+        """What `density` must be widened by, to be summed over predictors `gaps` apart.
+
+        `gaps` has a row for each predictor. `own` is the least variance that y has already.
+        """
         return np.zeros(1)
 
     def null_intercept(self, y: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> float:
@@ -71,8 +80,11 @@ class Gaussian(Response):
     def expectation(self, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
         return mean
 
-    def residual(self, y: np.ndarray, predictor: np.ndarray, variance: np.ndarray) -> np.ndarray:
-        return (y - predictor) / variance
+    def residual(self, y: np.ndarray, predictor: np.ndarray, variance: np.ndarray) -> Residual:
+        return Residual((y - predictor) / variance, 1 / variance)
+
+    def resolving_variance(self, y: np.ndarray, own: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+        return np.maximum(0.5 * gaps**2 - own, 0)
 
 
 def _hermite(size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -105,8 +117,9 @@ class Logistic(Response):
             return expit(mean)
         return np.tensordot(self._weights, self._chances(mean, np.sqrt(variance)), 1)
 
-    def residual(self, y: np.ndarray, predictor: np.ndarray, variance: np.ndarray) -> np.ndarray:
-        return y - expit(predictor + (y - 0.5) * variance)
+    def residual(self, y: np.ndarray, predictor: np.ndarray, variance: np.ndarray) -> Residual:
+        chances = expit(predictor + (y - 0.5) * variance)
+        return Residual(y - chances, chances * (1 - chances))
 
     def _chances(self, mean: np.ndarray, sds: np.ndarray) -> np.ndarray:
         shifts = np.clip(np.multiply.outer(-self._points, sds), -_LARGEST, _LARGEST)
@@ -117,6 +130,7 @@ class Logistic(Response):
 
 class Poisson(Response):
     ratio_name = "rate ratios"
+    may_be_overdispersed = True
     _points, _weights = _hermite(7)
     _window = np.arange(-14.0, 15)[:, None]
 
@@ -134,9 +148,9 @@ class Poisson(Response):
             curvature[..., wide] *= (1 + counts / size) / (1 + rates / size) ** 2
         return LogDensity(value, slope, curvature)
 
-    def resolving_variance(self, y: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    def resolving_variance(self, y: np.ndarray, own: np.ndarray, gaps: np.ndarray) -> np.ndarray:
         """A count of y locates the predictor to a variance of 1 / y."""
-        return np.where(y * gaps**2 > 1, gaps**2 - 1 / np.maximum(y, 1e-300), 0)
+        return np.maximum(0.7 * np.mean(gaps**2, axis=0) - 1 / np.maximum(y, 1e-9), 0)
 
     def marginal(self, y: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> LogDensity:
         """Gauss-Hermite points about the integrand's mode, which is narrow for large counts."""
@@ -161,16 +175,18 @@ class Poisson(Response):
     def expectation(self, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
         return np.exp(np.minimum(mean + variance / 2, _LARGEST))
 
-    def residual(self, y: np.ndarray, predictor: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    def residual(self, y: np.ndarray, predictor: np.ndarray, variance: np.ndarray) -> Residual:
         """Sum P(j), proportional to exp(j (e + y q) - j^2 q / 2) / j!, about its mode."""
         variance = np.maximum(variance, 1e-12)
         tilt = np.minimum(predictor, 30.0) + y * variance
         mode = wrightomega(np.log(variance) + tilt + variance / 2) / variance - 0.5
         # The sum is smooth, so every few terms give its mean.
         strides = np.ceil(0.38 / np.sqrt(variance + 1 / (mode + 1)))
-        counts = np.maximum(np.round(mode), 14 * strides) + strides * self._window
+        centres = np.maximum(np.round(mode), 14 * strides)
+        counts = centres + strides * self._window
         chances = softmax(counts * (tilt - counts * variance / 2) - gammaln(counts + 1), axis=0)
-        return y - np.einsum("ji,ji->i", chances, counts)
+        first, second = np.vstack([self._window.T, self._window.T**2]) @ chances
+        return Residual(y - centres - strides * first, strides**2 * (second - first**2))
 
     def null_intercept(self, y: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> float:
         largest = offsets.max()

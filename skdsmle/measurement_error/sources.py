@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from numbers import Integral, Real
 from typing import Any
 
@@ -130,15 +131,16 @@ def _read_variance(
     if not isinstance(setting, Real | str) and np.ndim(np.asarray(setting, dtype=object)) == 2:
         matrix = check_array(setting, dtype=np.float64, input_name="error_variance")
         _check_covariance(matrix)
-        setting = np.diag(matrix)
+        labels, setting = list(getattr(setting, "columns", [])), np.diag(matrix)
+        is_noisy = setting > 0
+        matrix = matrix[np.ix_(is_noisy, is_noisy)]
+        if labels:
+            setting = dict(zip(compress(labels, is_noisy), setting[is_noisy], strict=True))
     variances = _by_column(sources, setting, "error_variance", covariates, find, 0)
     for column in variances:
         sources.claim(column, "error_variance")
     sources.absolute = list(variances)
-    if matrix is None:
-        sources.covariance = np.diag(list(variances.values()))
-    else:
-        sources.covariance = matrix[np.ix_(setting > 0, setting > 0)]
+    sources.covariance = np.diag(list(variances.values())) if matrix is None else matrix
 
 
 def _by_column(

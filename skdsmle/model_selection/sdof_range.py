@@ -45,7 +45,8 @@ class DofCurve:
         if self.most <= LEAST_DOF:
             raise ValueError(
                 f"This criterion needs 5 <= sDOF <= n / 5, which no h meets with "
-                f"n_samples={self.scale.rows.total:g} smoothed rows; it needs over 25. Use criterion='cv'."
+                f"n_samples={self.scale.rows.total:g} smoothed rows; it needs over 25. "
+                "Use criterion='cv'."
             )
         # Aiming a little inside the ends keeps the root finder's error from crossing them.
         margin = min(1.03, (self.most / LEAST_DOF) ** 0.25)

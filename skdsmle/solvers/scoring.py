@@ -68,5 +68,7 @@ def _backtrack(
         if new_value > value + 1e-3 * length * slope:
             return length * step, new_value, gradient
         shortfall = value + length * slope - new_value
-        length *= np.clip(length * slope / (2 * shortfall), 0.1, 0.5) if shortfall < np.inf else 0.1
+        length *= (
+            np.clip(length * slope / (2 * shortfall), 0.1, 0.5) if 0 < shortfall < np.inf else 0.1
+        )
     return None

@@ -29,6 +29,7 @@ def study():
         {"error_variance": [0, 64]},
         {"error_variance": np.diag([0, 64])},
         {"error_variance": pd.Series({"sbp1": 64})},
+        {"error_variance": pd.DataFrame(np.diag([64, 0]), columns=["sbp1", "age"])},
     ],
 )
 def test_every_form_of_a_variance_gives_one_fit(study, source):
@@ -53,11 +54,12 @@ def test_a_reliability_or_a_column_of_sds_equals_the_variance_it_implies(study):
 
 def test_replicates_with_gaps_give_the_pooled_variance(study):
     X = study[0][["sbp1", "age", "sbp2"]].copy()
+    X["sbp2"] += 6
     X.loc[:1200, "sbp2"] = np.nan
     X.loc[1900:, "sbp1"] = np.nan
     before = X.copy()
     model = DSDeconvolution(replicates={"sbp": ["sbp1", "sbp2"]}).fit(X)
-    single = np.nanmean((X.sbp1 - X.sbp2) ** 2) / 2
+    single = (X.sbp1 - X.sbp2).var() / 2
     counts = X[["sbp1", "sbp2"]].count(axis=1)
     assert_allclose(model.error_covariance_, np.diag([np.mean(single / counts), 0]))
     assert model.get_feature_names_out().tolist() == ["sbp", "age"]
@@ -130,6 +132,12 @@ def test_an_error_above_the_conditional_variance_gives_both_numbers(study):
         DSErrorsInVariables(error_variance={"sbp1": 175}).fit(X, y)
     with pytest.raises(ValueError, match="'sbp1', 640, is not below"):
         DSDeconvolution(error_variance={"sbp1": 640}).fit(X)
+
+
+def test_one_row_without_error_does_not_excuse_the_others(study):
+    X = study[0][["sbp1", "sd"]].assign(sd=20.0 * (study[0].index > 0))
+    with pytest.raises(ValueError, match="is not below"):
+        DSErrorsInVariables(error_std_columns={0: 1}).fit(X, study[1])
 
 
 def test_errors_that_swamp_a_combination_of_columns_are_refused(study):

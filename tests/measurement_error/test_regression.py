@@ -54,7 +54,7 @@ def assert_covers(model, truth, first=1):
     assert np.abs(errors).max() < 3.3, summary
 
 
-@pytest.mark.filterwarnings("ignore:y is not whole numbers")
+@pytest.mark.filterwarnings("ignore:y is not whole numbers", "ignore:y lies closer")
 @parametrize_with_checks(
     [estimator(family, reliability={0: 0.95}) for family in FAMILIES],
     expected_failed_checks=lambda _: {
@@ -162,6 +162,51 @@ def test_a_square_through_a_basis(family, n_noisy):
     assert abs(model.coef_[-1] + 0.5) < abs(model.summary().naive[-1] + 0.5) / 2
 
 
+@pytest.mark.parametrize("curve", [lambda x: x**3, np.exp])
+def test_a_steep_basis_with_little_scatter(curve):
+    rng = np.random.default_rng(0)
+    true = rng.normal(size=(1500, 1))
+    model = DSErrorsInVariables(error_variance=0.5, basis=FunctionTransformer(curve))
+    assert_covers(model.fit(rng.normal(true, 0.5**0.5), rng.normal(curve(true[:, 0]), 0.2)), [1])
+    assert abs(model.coef_[0] - 1) < 0.25
+
+
+@pytest.mark.parametrize(("intercept", "shape"), [(1, 5), (2, 2), (3, 10)])
+def test_overdispersed_counts_are_not_overcorrected(intercept, shape):
+    rng = np.random.default_rng(0)
+    true, exact = rng.normal(size=(2, 2000))
+    X, means = (
+        np.c_[rng.normal(true, 0.5**0.5), exact],
+        np.exp(intercept + 0.5 * true + 0.3 * exact),
+    )
+    model = DSErrorsInVariables(error_variance={0: 0.5}, family="poisson")
+    assert not model.fit(X, rng.poisson(means)).overdispersed_
+    assert model.fit(X, rng.poisson(means * rng.gamma(shape, 1 / shape, 2000))).overdispersed_
+    assert_covers(model, [intercept, 0.5, 0.3], first=0)
+    assert model.summary().std_error.max() < 0.04
+
+
+@pytest.mark.parametrize("refine", [True, False])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_level_with_no_events_or_one_row_is_not_significant(family, refine):
+    rng = np.random.default_rng(0)
+    true, rare = rng.normal(size=2000), np.arange(2000) < (1 if family == "gaussian" else 20)
+    y = respond(family, true / 2 - 3, rng)
+    y[rare] = true[rare] / 2 - 2.7 if family == "gaussian" else 0
+    model = estimator(family, error_variance={0: 0.5}, refine=refine)
+    assert model.fit(np.c_[rng.normal(true, 0.5**0.5), rare], y).summary().p_value[2] > 0.1
+    assert_covers(model, [0.5, 0])
+
+
+def test_errors_that_exceed_the_scatter_are_noticed():
+    rng = np.random.default_rng(0)
+    true = rng.normal(size=2000)
+    with pytest.warns(UserWarning, match="closer to the fit than the stated errors"):
+        DSErrorsInVariables(error_variance=0.6).fit(
+            np.c_[rng.normal(true, 0.5)], rng.normal(true, 0.5)
+        )
+
+
 def test_a_basis_gets_frames_and_may_have_dependent_features():
     rng = np.random.default_rng(0)
     true, levels = rng.uniform(-2, 2, 1500), np.linspace(-1.2, 1.2, 9)
@@ -194,7 +239,7 @@ def test_an_estimated_variance_widens_the_interval():
     X, y = rng.normal(true[:, None], 0.7, (2000, 2)), rng.normal(true, 0.3)
     X[100:, 1] = np.nan
     estimated = DSErrorsInVariables(replicates={"x": [0, 1]}).fit(X, y)
-    sds = np.sqrt(np.nanmean(np.diff(X) ** 2) / 2 / (~np.isnan(X)).sum(axis=1))
+    sds = np.sqrt(np.nanvar(np.diff(X), ddof=1) / 2 / (~np.isnan(X)).sum(axis=1))
     known = DSErrorsInVariables(error_std_columns={0: 1}).fit(np.c_[np.nanmean(X, axis=1), sds], y)
     assert_allclose(estimated.coef_, known.coef_, rtol=1e-3)
     assert estimated.summary().std_error[1] > 2 * known.summary().std_error[1]
@@ -273,6 +318,12 @@ def test_units_row_order_and_weights_do_not_matter(family, seed, refine):
     units, y_unit = np.array([1e-7, 1e9, 3]), 1e-12 if family == "gaussian" else 1
     model.fit((X + 50) * units, y * y_unit, sample_weight=counts)
     assert_allclose(model.coef_ * units / y_unit, expected.estimate[1:], atol=2e-3)
+
+
+def test_an_exposure_without_its_log_is_refused():
+    X, y = sample("poisson", 50, np.random.default_rng(0))
+    with pytest.raises(ValueError, match="log of an exposure"):
+        estimator("poisson", reliability={0: 0.8}, offset_column=1).fit(X * [1, 1000, 1], y)
 
 
 def test_constant_and_dependent_columns_get_no_estimate():

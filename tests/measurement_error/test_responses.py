@@ -42,7 +42,9 @@ def test_the_poisson_residual_matches_the_whole_sum(y, miss, variance):
     predictor, counts = np.log(y + 1) + miss, np.arange(12_000)
     logs = counts * (predictor + y * variance) - counts**2 * variance / 2 - gammaln(counts + 1)
     found = RESPONSES["poisson"].residual(*arrays(y, predictor, variance))
-    assert_allclose(found, y - softmax(logs) @ counts, atol=1e-3)
+    mean = softmax(logs) @ counts
+    expected = y - mean, softmax(logs) @ (counts - mean) ** 2
+    assert_allclose(np.ravel(found), expected, atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("family", list(LAWS))
@@ -52,7 +54,7 @@ def test_residuals_are_orthogonal_to_the_sufficient_statistic_at_a_fixed_true_va
     y, noisy = np.meshgrid(np.arange(2.0 if family == "logistic" else 40), true + errors * 0.6**0.5)
     chances = (LAWS[family](slope * true).pmf(y) * weights[:, None] / weights.sum()).ravel()
     variance = np.array([slope**2 * error_variance])
-    residuals = RESPONSES[family].residual(y.ravel(), slope * noisy.ravel(), variance)
+    residuals = RESPONSES[family].residual(y.ravel(), slope * noisy.ravel(), variance).value
     statistic = (noisy + slope * error_variance * y).ravel()
     assert_allclose(chances * residuals @ np.vander(statistic, 3), 0, atol=1e-4)
     assert abs(chances * residuals @ noisy.ravel()) > 0.05
