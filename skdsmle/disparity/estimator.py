@@ -26,6 +26,7 @@ from skdsmle.disparity.standard_errors import (
     quantile_summary,
 )
 from skdsmle.inference import Summary
+from skdsmle.inference.summary import check_variances
 from skdsmle.smoothing.kernel import is_auto
 from skdsmle.smoothing.protocol import SmoothedEstimator
 from skdsmle.smoothing.rows import check_weights
@@ -211,6 +212,7 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
             return column_summary(
                 title, margins, self._vector_covariances, self._n_trusted, names, alpha
             )
+        check_variances(np.diag(self.covariance_), names)
         mean = None if "loc" in margins.families[0].held else self.location_
         return normal_summary(title, mean, self.covariance_, self._n_trusted, names, alpha)
 

@@ -1,6 +1,6 @@
 """The minimum disparity fit of a multivariate normal, in coordinates whitened by the kernel."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from skdsmle.disparity.normal_starts import Starts
 from skdsmle.disparity.radial import radial_log_ratios
 from skdsmle.disparity.settings import Root, Settings, Solution
 from skdsmle.smoothing.algebra import Full
-from skdsmle.smoothing.kernel import Kernel, Scale
+from skdsmle.smoothing.gaussians import Gaussians, Mixture
+from skdsmle.smoothing.kernel import Kernel, Scale, least_variance
 from skdsmle.smoothing.rows import slices
 from skdsmle.solvers.fixed_point import Update
 
@@ -29,12 +30,16 @@ class Held:
 
 @dataclass(frozen=True)
 class _Fits:
+    """The roots, with any grid that they were found on, and any rows cut off as `beyond`."""
+
     means: np.ndarray
     covariances: np.ndarray
     objectives: np.ndarray
     coverages: np.ndarray
     converged: bool = True
     n_iter: int = 1
+    grid: Grid | None = None
+    beyond: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.intp))
 
 
 def fit_normal(
@@ -47,60 +52,26 @@ def fit_normal(
     settings: Settings,
 ) -> tuple[Solution, np.ndarray]:
     """Return the solution, with the ratio at each row of `X`, and the root's covariance."""
-    frame, n_columns = (
-        kernel or replace(scale.kernel(1.0), covariance=1e-9 * scale.local),
-        len(scale.local),
-    )
+    frame = kernel or replace(scale.kernel(1.0), covariance=1e-9 * scale.local)
+    n_columns = len(scale.local)
     points = np.empty((n_columns, len(X)))
     for block in slices(*X.shape):
         points[:, block] = frame.whiten(X[block])
     masses, fit = frequencies / frequencies.sum(), _Normal(frame, held, settings)
-    origin = scale.columns.origin
-    if settings.disparity.weights(np.array([np.inf])).all():
-        starts = starts.classical()
-    means = frame.whiten(scale.columns.restore_points(starts.means))
-    means, covariances = means.T, frame.whiten_covariance(starts.covariances)
-
-    grid, beyond = None, np.zeros(0, dtype=np.intp)
     if kernel is None or settings.disparity.is_likelihood:
-        fits = fit.by_moments(
-            points, masses, added=kernel is not None and settings.method == "data_smoothed"
-        )
-    elif n_columns <= 2 and scale.rows.total > 2 * n_columns:
-        used = slice(None) if frequencies.all() else frequencies > 0
-        grid = Grid.of(points[:, used], masses[used], means[0], covariances[0])
-        nodes = grid.rows() if settings.sums_over_rows else grid.nodes()
-        fits = fit.by_disparity(
-            *nodes, settings.constant, means, covariances, 1 - grid.centroid_masses.sum()
-        )
-    elif (
-        n_columns <= MAX_KERNEL_COLUMNS
-        and not settings.sums_over_rows
-        and scale.rows.total > 10 * n_columns
-    ):
-        # Few rows leave time for more nodes, which then add no noise of their own.
-        n_nodes = 2048 if len(scale.rows) <= 4000 else 1024
-        smoothed = covariances[0] + np.eye(n_columns)
-        nodes = model_nodes(
-            points, masses, means[0], smoothed, n_nodes, settings.seed, settings.n_threads
-        )
-        # This constant cancels the bulk's residual, and with it the error of the quadrature.
-        constant = -settings.disparity.value_and_adjustment(np.array([starts.share]))[1][0]
-        fits = fit.by_disparity(*nodes, constant, means[:1], covariances[:1], 1 - starts.share)
+        added = kernel is not None and settings.method == "data_smoothed"
+        fits = fit.by_moments(points, masses, added=added)
     else:
-        direction = frame.whiten(origin + scale.columns.extend(starts.direction)[None])[:, 0]
-        axis = np.linalg.solve(covariances[0], direction)
-        beyond = np.flatnonzero(axis @ points - axis @ means[0] > 3.5 * np.sqrt(axis @ direction))
-        fits = fit.by_distances(points, masses, means[0], covariances[0], beyond)
+        fits = _robust_fits(fit, points, masses, scale, starts)
 
-    # As for a mixture, a variance under the kernel's own sampling error is reported as that.
-    floor = np.sqrt(2 / scale.rows.total) if held.covariance is None else 0.0
+    floor = least_variance(scale.rows.total) if held.covariance is None else 0.0
     covariances = _ALGEBRA.clip(fits.covariances, floor)
-    if grid is None:
+    if fits.grid is None:
         distances = squared_distances(points.T, fits.means[0], covariances[0])
         log_ratios, cells = radial_log_ratios(distances, masses, n_columns)
-        log_ratios, cells[beyond] = np.r_[log_ratios, np.inf], len(log_ratios)
+        log_ratios, cells[fits.beyond] = np.r_[log_ratios, np.inf], len(log_ratios)
     else:
+        grid = fits.grid
         model = _log_density(grid.points, fits.means[:1], fits.covariances[:1] + fit.added)[0]
         table = np.minimum(grid.log_density - model.reshape(grid.density.shape), 700)
         log_ratios, cells = grid.look_up(table, points)
@@ -118,6 +89,42 @@ def fit_normal(
     ]
     covariance = (covariances[0] + covariances[0].T) / 2 + np.diag(scale.dropped_variances)
     return Solution(roots, log_ratios, cells, fits.converged, fits.n_iter), covariance
+
+
+def _robust_fits(
+    fit: "_Normal", points: np.ndarray, masses: np.ndarray, scale: Scale, starts: Starts
+) -> _Fits:
+    """Integrate on a grid, or on nodes from the model, or else reweight by the distances."""
+    frame, settings, n_columns = fit.frame, fit.settings, len(points)
+    if settings.disparity.weights(np.array([np.inf])).all():
+        starts = starts.classical()
+    means = frame.whiten(scale.columns.restore_points(starts.means)).T
+    covariances = frame.whiten_covariance(starts.covariances)
+    if n_columns <= 2 and scale.rows.total > 2 * n_columns:
+        used = slice(None) if masses.all() else masses > 0
+        grid = Grid.of(points[:, used], masses[used], means[0], covariances[0])
+        nodes = grid.rows() if settings.sums_over_rows else grid.nodes()
+        unreached = 1 - grid.centroid_masses.sum()
+        fits = fit.by_disparity(*nodes, settings.constant, means, covariances, unreached)
+        return replace(fits, grid=grid)
+    has_rows = scale.rows.total > 10 * n_columns
+    if n_columns <= MAX_KERNEL_COLUMNS and has_rows and not settings.sums_over_rows:
+        # Few rows leave time for more nodes, which then add no noise of their own.
+        n_nodes = 2048 if len(scale.rows) <= 4000 else 1024
+        smoothed = covariances[0] + np.eye(n_columns)
+        nodes = model_nodes(
+            points, masses, means[0], smoothed, n_nodes, settings.seed, settings.n_threads
+        )
+        # This constant cancels the bulk's residual, and with it the error of the quadrature.
+        constant = -settings.disparity.value_and_adjustment(np.array([starts.share]))[1][0]
+        return fit.by_disparity(*nodes, constant, means[:1], covariances[:1], 1 - starts.share)
+    tip = scale.columns.origin + scale.columns.extend(starts.direction)[None]
+    direction = frame.whiten(tip)[:, 0]
+    axis = np.linalg.solve(covariances[0], direction)
+    beyond = np.flatnonzero(axis @ points - axis @ means[0] > 3.5 * np.sqrt(axis @ direction))
+    return replace(
+        fit.by_distances(points, masses, means[0], covariances[0], beyond), beyond=beyond
+    )
 
 
 @dataclass(frozen=True)
@@ -243,7 +250,5 @@ def _pack(means: np.ndarray, covariances: np.ndarray) -> np.ndarray:
 
 
 def _log_density(points: np.ndarray, means: np.ndarray, covariances: np.ndarray) -> np.ndarray:
-    whiteners = np.linalg.inv(np.linalg.cholesky(covariances))
-    whitened = whiteners @ (points - means[..., None])
-    peaks = np.log(_ALGEBRA.variances(whiteners) / np.sqrt(2 * np.pi)).sum(axis=1, keepdims=True)
-    return peaks - np.einsum("bij,bij->bj", whitened, whitened) / 2
+    normals = Gaussians.factor(Mixture(np.ones(len(means)), means, covariances), _ALGEBRA)
+    return normals.log_terms(normals.deviations(points))

@@ -98,6 +98,16 @@ class Summary(Table):
         return {"parameter": self.names} | {name: getattr(self, name) for name in numbers}
 
 
+def check_variances(variances: np.ndarray, names: Sequence[str]) -> None:
+    """Refuse columns whose variances have a variance that float64 cannot hold."""
+    extreme = (variances > 1e140) | ((variances > 0) & (variances < 1e-140))
+    if extreme.any():
+        raise ValueError(
+            f"Column {names[int(extreme.argmax())]!r} has a variance of {variances[extreme][0]:.3g}, "
+            "which is too extreme for standard errors in float64. Change its units."
+        )
+
+
 def check_alpha(alpha: float) -> None:
     if not isinstance(alpha, Real) or not 0 < alpha < 1:
         raise ValueError(f"alpha must lie between 0 and 1, as 0.05 does; got {alpha!r}.")

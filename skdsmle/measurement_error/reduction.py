@@ -12,7 +12,7 @@ from scipy.special import chdtr
 
 from skdsmle.measurement_error.error_model import Covariates
 from skdsmle.smoothing.columns import check_spread, find_columns
-from skdsmle.smoothing.kernel import Scale
+from skdsmle.smoothing.kernel import Scale, check_reach
 from skdsmle.smoothing.rows import Rows
 from skdsmle.smoothing.stacks import weighted_mean
 
@@ -77,6 +77,8 @@ class ExactRegression:
             raise ValueError(
                 f"The noisy column {str(names[noisy][~varies[noisy]][0])!r} is constant."
             )
+        sample = np.sort(rows.sample.values()[:, varies], axis=0)
+        check_reach(rows, np.flatnonzero(varies), _usual_spreads(sample) ** 2, names.tolist())
         origin = np.where(varies, shares @ values, rows.low)
         centred = values - origin
         sds = np.sqrt(shares @ centred**2)
@@ -150,6 +152,12 @@ class ExactRegression:
                 f"{direction @ residual @ direction * unit:.4g}, so no true variation is left. "
                 "Check the error's units, and that it is a variance and not an sd."
             )
+
+
+def _usual_spreads(ordered: np.ndarray) -> np.ndarray:
+    """The range of each sorted column's middle half, or infinity where that is all ties."""
+    spreads = ordered[3 * len(ordered) // 4] - ordered[len(ordered) // 4]
+    return np.where(spreads > 0, spreads, np.inf)
 
 
 def reduced_scale(points: np.ndarray, weights: np.ndarray, reduction: Reduction) -> Scale:

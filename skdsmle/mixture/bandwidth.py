@@ -9,7 +9,7 @@ import numpy as np
 from skdsmle.mixture.covariance_types import CovarianceType
 from skdsmle.smoothing.algebra import Full
 from skdsmle.smoothing.gaussians import Gaussians, Mixture, n_monomials, normalise
-from skdsmle.smoothing.kernel import Kernel
+from skdsmle.smoothing.kernel import Kernel, least_variance
 
 Result = TypeVar("Result")
 
@@ -47,12 +47,8 @@ def search_ridge(kind: CovarianceType, n_components: int, n_columns: int, n_rows
 
 
 def variance_floors(weights: np.ndarray, kind: CovarianceType, n_rows: float) -> np.ndarray:
-    """The least multiple of the kernel that is reported as each component's covariance.
-
-    Smaller ones are lost in the kernel's own sampling error, and may come out as singular.
-    """
-    counts = n_rows * (np.ones_like(weights) if kind.tied else weights)
-    return np.sqrt(2 / np.maximum(counts, 2))
+    """Each component's `least_variance`."""
+    return least_variance(n_rows * (np.ones_like(weights) if kind.tied else weights))
 
 
 def measure_widths(

@@ -13,6 +13,7 @@ from scipy.special import ndtri
 
 from skdsmle.inference import Summary
 from skdsmle.inference.sandwich import sandwich, transform_covariance
+from skdsmle.inference.summary import check_variances
 from skdsmle.mixture.bandwidth import variance_floors
 from skdsmle.mixture.layout import Layout
 from skdsmle.smoothing.gaussians import Gaussians, Mixture, normalise
@@ -39,6 +40,7 @@ def summarise(
             f"{layout.n_parameters:,}. Use fewer components, or a simpler covariance_type."
         )
     algebra, kept = layout.covariance_type.algebra, layout.kept_columns
+    check_variances(algebra.variances(mixture.covariances).max(axis=0), column_names)
     if algebra.diagonal and kernel_covariance.ndim == 2:
         kernel_covariance = np.diag(kernel_covariance)
     kernel = kernel_covariance[np.ix_(*[kept] * len(algebra.axes))]

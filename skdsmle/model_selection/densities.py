@@ -17,6 +17,7 @@ from skdsmle.smoothing.gaussians import Gaussians, Mixture
 from skdsmle.smoothing.rounding import rounding_variance
 from skdsmle.smoothing.rows import Rows, slices
 from skdsmle.smoothing.sobol import sobol_levels
+from skdsmle.solvers.threads import block_threads, map_blocks
 
 
 def density_of(estimator: Any) -> "GaussianDensity | ProductDensity":
@@ -191,9 +192,11 @@ def characteristic(clouds: Clouds, frequencies: np.ndarray) -> np.ndarray:
     if clouds.covariances is not None:
         decays = np.vecdot(frequencies @ clouds.covariances, frequencies) / 2
         return clouds.weights @ np.exp(1j * clouds.means @ frequencies.T - decays)
-    blocks = slices(len(clouds.weights), len(frequencies))
-    means = np.sum(
-        [clouds.weights[block] @ waves(clouds.means[block], frequencies) for block in blocks],
-        axis=0,
-    )
+
+    def of_block(block: slice) -> np.ndarray:
+        return clouds.weights[block] @ waves(clouds.means[block], frequencies)
+
+    blocks = list(slices(len(clouds.weights), len(frequencies)))
+    with block_threads(None) as n_threads:
+        means = np.asarray(sum(map_blocks(of_block, blocks, n_threads)))
     return means[: len(frequencies)] + 1j * means[len(frequencies) :]

@@ -130,7 +130,7 @@ class Scale:
     ) -> Self:
         """Use an estimator's own robust covariance as the local one."""
         local, rounding = _conform(local, shape), rounding.copy()
-        _check_reach(rows, columns.kept, local, names)
+        check_reach(rows, columns.kept, local, names)
         rounding[columns.dropped] = 0
         return cls(rows, columns, shape, local, rounding)
 
@@ -227,6 +227,14 @@ class Scale:
         return variances
 
 
+def least_variance(n_rows: np.ndarray | float) -> np.ndarray:
+    """The least multiple of the kernel that is reported as the covariance of so many rows.
+
+    Smaller ones are lost in the kernel's own sampling error, and may come out as singular.
+    """
+    return np.sqrt(2 / np.maximum(n_rows, 2))
+
+
 def is_auto(setting: object) -> bool:
     """Tell "auto" from a setting that may be an array."""
     return isinstance(setting, str) and setting == "auto"
@@ -246,7 +254,8 @@ def _variances(covariance: np.ndarray) -> np.ndarray:
     return covariance if covariance.ndim == 1 else np.diag(covariance)
 
 
-def _check_reach(rows: Rows, kept: np.ndarray, local: np.ndarray, names: Sequence[str]) -> None:
+def check_reach(rows: Rows, kept: np.ndarray, local: np.ndarray, names: Sequence[str]) -> None:
+    """Refuse a column whose range is too many times its local spread."""
     reach = (rows.high - rows.low)[kept] / np.sqrt(_variances(local))
     if reach.max() > _MAX_REACH:
         column = kept[reach.argmax()]
