@@ -32,6 +32,7 @@ def climb(
         tol = 1e-9 if model.cost(len(nodes)) < 300_000 else float(dear)
         # A wide kernel flattens the objective, so the same error in the parameters costs less.
         tol /= (1 + min(kernel_size, 10)) ** 2
+    tol = max(tol, settings.slack * model.component_size)
     stages: list[tuple[Nodes, float, float]] = []
     size = GROWTH * searched_nodes
     while 3 * size < len(nodes):

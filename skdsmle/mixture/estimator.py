@@ -313,11 +313,12 @@ class DSMixture(DensityMixin, SmoothedEstimator):
     def _best_fit(self, fitter: Fitter) -> Fit:
         counts = fitter.settings.component_counts
         h = None if is_auto(self.h) else float(self.h)
+        trials = fitter if len(counts) == 1 else fitter.for_counting
         fits: list[Fit] = []
         criteria: list[float] = []
         for count in counts:
             try:
-                fits.append(fitter.fit(count, h, self.kernel_scale))
+                fits.append(trials.fit(count, h, self.kernel_scale))
             except CollapseError:
                 if not fits:
                     raise
@@ -330,7 +331,8 @@ class DSMixture(DensityMixin, SmoothedEstimator):
             criteria.append(self._bic(fitter.scale.rows))
             if len(criteria) - np.argmin(criteria) > _PATIENCE:
                 break
-        return fits[np.argmin(criteria)]
+        best = np.argmin(criteria).item()
+        return fits[best] if trials is fitter else fitter.fit(counts[best], h, self.kernel_scale)
 
     def _store(self, fit: Fit, fitter: Fitter) -> None:
         kind, scale, mixture = self._kind, fitter.scale, fit.mixture

@@ -4,6 +4,7 @@ The search for optima always uses the automatic kernel, so one search serves eve
 """
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +28,7 @@ from skdsmle.smoothing.gaussians import Mixture
 from skdsmle.smoothing.kernel import Kernel, Scale
 from skdsmle.smoothing.nodes import Nodes, make_nodes
 
+_MANY_ROWS = 10_000
 _COLLAPSED = 1e-9  # at h = 0, the multiple of the automatic kernel that counts as no variance
 
 
@@ -76,6 +78,17 @@ class Fitter:
             return fit, measure_widths(best, self._algebra, kernel, unrounded, self._n_rows)
 
         return settled(candidates.kernel.h, widths, self._n_rows, attempt)
+
+    @cached_property
+    def for_counting(self) -> "Fitter":
+        """On many rows, a fitter that resolves only gains near what BIC asks of a component.
+
+        A needless component converges slowly, and would take most of the time.
+        """
+        if len(self.scale.rows) < _MANY_ROWS or len(self.scale.local) < 3:
+            return self
+        price = np.log(self._n_rows) / 2 / self._n_rows
+        return Fitter(self.scale, replace(self.settings, slack=price / 100))
 
     @property
     def _n_rows(self) -> float:

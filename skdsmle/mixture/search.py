@@ -61,7 +61,7 @@ def find_candidates(
     def search_on(size: int) -> _Search:
         sample = Nodes(*nodes.thinned(size, rng).arrays())
         sample_rows = n_rows if len(nodes) <= size else min(n_rows, size)
-        return _Search(model, sample, sample_rows, sample_rows < n_rows, settings.n_threads, rng)
+        return _Search(model, sample, sample_rows, sample_rows < n_rows, settings, rng)
 
     size = first_size(model, n_rows)
     search = search_on(size)
@@ -103,17 +103,18 @@ class _Search:
     nodes: Nodes
     n_rows: float
     sampled: bool
-    n_threads: int
+    settings: Settings
     rng: np.random.Generator
 
     @cached_property
     def _expectation(self) -> Expectation:
-        return self.model.expectation(self.nodes, self._tol, self.n_threads)
+        return self.model.expectation(self.nodes, self._tol, self.settings.n_threads)
 
     @property
     def _tol(self) -> float:
         noise = self.model.n_components * self.model.component_size if self.sampled else 0
-        return max(5e-3, 5e-4 * noise) / min(self.n_rows, 10 * len(self.nodes))
+        tol = max(5e-3, 5e-4 * noise) / min(self.n_rows, 10 * len(self.nodes))
+        return max(tol, self.settings.slack * self.model.component_size)
 
     @property
     def _margin(self) -> float:

@@ -15,7 +15,10 @@ from skdsmle.solvers.parameters import check_number, check_option
 
 @dataclass(frozen=True)
 class Settings:
-    """The parameters that do not concern the kernel. None stands for "auto"."""
+    """The parameters that do not concern the kernel. None stands for "auto".
+
+    `slack` is the log-likelihood per row and per parameter of a component that may be left unwon.
+    """
 
     component_counts: Sequence[int]
     covariance_type: CovarianceType
@@ -30,6 +33,7 @@ class Settings:
     n_threads: int
     seed: int
     report: Callable[[str, int, float], None] | None
+    slack: float = 0.0
 
     def rng(self, purpose: int) -> np.random.Generator:
         """A stream for one purpose, which no other use of random numbers can shift."""

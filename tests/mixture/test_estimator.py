@@ -189,3 +189,10 @@ def test_verbose_shows_progress(capsys):
 def test_a_bad_parameter_is_named(parameters):
     with pytest.raises(ValueError, match=next(iter(parameters))):
         DSMixture(**{"n_components": 2} | parameters).fit(X)
+
+
+def test_counting_on_many_rows_ends_in_the_fit_of_that_count():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(12_000, 3)) + 2.5 * np.eye(3)[rng.integers(3, size=12_000)]
+    counted = DSMixture("auto").fit(X)
+    np.testing.assert_array_equal(counted.means_, DSMixture(3).fit(X).means_)
