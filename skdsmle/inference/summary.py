@@ -102,8 +102,9 @@ def check_variances(variances: np.ndarray, names: Sequence[str]) -> None:
     """Refuse columns whose variances have a variance that float64 cannot hold."""
     extreme = (variances > 1e140) | ((variances > 0) & (variances < 1e-140))
     if extreme.any():
+        column = int(extreme.argmax())
         raise ValueError(
-            f"Column {names[int(extreme.argmax())]!r} has a variance of {variances[extreme][0]:.3g}, "
+            f"Column {names[column]!r} has a variance of {variances[column]:.3g}, "
             "which is too extreme for standard errors in float64. Change its units."
         )
 

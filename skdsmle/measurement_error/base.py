@@ -1,7 +1,6 @@
 """What the three estimators share: the error model, the kernel and the fitted law's description."""
 
 from dataclasses import asdict
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from skdsmle.smoothing.protocol import SmoothedEstimator
 from skdsmle.smoothing.rows import slices
 from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
 from skdsmle.smoothing.stacks import weighted_mean
-from skdsmle.solvers.parameters import check_number, column_names
+from skdsmle.solvers.parameters import check_number, column_names, position_of
 
 
 class MeasurementErrorEstimator(SmoothedEstimator):
@@ -61,17 +60,14 @@ class MeasurementErrorEstimator(SmoothedEstimator):
     def _covariate_position(self, column: int | str) -> int:
         model, reduction = self._model, self._reduction
         names = model.names.tolist()
-        if isinstance(column, str) and column in names:
-            column = names.index(column)
-        if not isinstance(column, Integral) or not -len(names) <= int(column) < len(names):
-            raise ValueError(f"column must be one of {names}, or its position; got {column!r}.")
+        column = position_of(column, names, "column")
         recovered = reduction.lift[column] @ reduction.projection[:, column]
         if not np.isclose(recovered, 1):
             raise ValueError(
                 f"Column {names[column]!r} is exact, and enters the fit only through an index. "
                 "Its own values give its distribution."
             )
-        return int(column)
+        return column
 
     def _check_common(self) -> None:
         check_number(self.h, "h", least=0, integer=False, also=["auto"])

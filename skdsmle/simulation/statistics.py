@@ -59,8 +59,8 @@ def _default(fitted: Any, alpha: float | None) -> Summary | Mapping[str, float]:
     columns = column_names(fitted) if hasattr(fitted, "coef_") else []
     if not columns or np.size(fitted.coef_) != len(columns):
         raise NoStatisticError(
-            f"{type(fitted).__name__} is neither a mixture nor a linear model with one response, "
-            "so pass statistic, a function from the fitted estimator to numbers."
+            f"{type(fitted).__name__} has no default statistic, as mixtures and linear models with "
+            "one response do, so pass statistic, a function from the fitted estimator to numbers."
         )
     values = np.r_[getattr(fitted, "intercept_", 0.0), np.ravel(fitted.coef_)]
     return dict(zip(["intercept", *columns], values, strict=True))

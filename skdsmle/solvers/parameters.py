@@ -37,6 +37,15 @@ def column_names(estimator: Any) -> list[str]:
     return list(getattr(estimator, "feature_names_in_", default))
 
 
+def position_of(column: object, names: Sequence[str], argument: str) -> int:
+    """Turn a column's name or position into its position."""
+    if isinstance(column, str) and column in names:
+        return names.index(column)
+    if isinstance(column, Integral) and -len(names) <= int(column) < len(names):
+        return int(column) % len(names)
+    raise ValueError(f"{argument} must be one of {names}, or its position; got {column!r}.")
+
+
 def as_seed(random_state: RandomState) -> int:
     """Reduce `random_state` to an integer, from which each task derives its own stream."""
     if isinstance(random_state, np.random.RandomState):

@@ -32,6 +32,8 @@ def brier_score(
     weights: np.ndarray,
 ) -> float:
     """Average over the points of the grid at which G is positive, and over both orders in G."""
+    if max(map(len, grid)) == 1:  # a fit that saw no event has no point to be scored at
+        return np.nan
     points = np.stack(np.meshgrid(*grid, indexing="ij"), axis=-1)
     predicted = law.survival(points.reshape(-1, 2)).reshape(points.shape[:2])
     outliving = np.array(

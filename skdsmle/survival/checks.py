@@ -22,7 +22,9 @@ def check_pairs(
         raise ValueError(f"times must not be negative; got {values.min():g}.")
     if events is None:
         raise ValueError("events is required: 1 where a time was observed, and 0 where censored.")
-    flags = _two_columns(events, "events")
+    flags, names = _two_columns(events, "events"), list(getattr(times, "columns", []))
+    if names and list(getattr(events, "columns", [])) == names[::-1]:
+        raise ValueError(f"events has the columns {names[::-1]}; put them in the order {names}.")
     if len(flags) != len(values):
         raise ValueError(f"times has {len(values)} rows, and events has {len(flags)}.")
     if len(others := flags[(flags != 0) & (flags != 1)]):
@@ -38,16 +40,13 @@ def check_points(estimator: Any, points: ArrayLike, name: str, *, reset: bool) -
     return values
 
 
-def check_column(column: Any, name: str, names: list[str]) -> int:
-    """Turn a column's name or position into its position."""
-    for position in range(2):
-        if np.ndim(column) == 0 and column in (position, names[position]):
-            return position
-    raise ValueError(f"{name} must be 0, 1 or one of {names}; got {column!r}.")
-
-
 def as_numbers(values: ArrayLike, name: str) -> np.ndarray:
     """Accept any shape, and infinity."""
+    if np.asarray(values).dtype.kind in "mM":
+        raise ValueError(
+            f"{name} holds dates or time spans. Give numbers: divide each span by a unit, such as "
+            "numpy.timedelta64(1, 'D')."
+        )
     try:
         numbers = check_array(
             np.atleast_1d(values) if np.ndim(values) == 0 else values,

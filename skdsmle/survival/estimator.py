@@ -20,12 +20,13 @@ from skdsmle.solvers.parameters import (
     check_number,
     check_option,
     column_names,
+    position_of,
 )
 from skdsmle.solvers.threads import block_threads
 from skdsmle.survival.association import METHODS, rank_correlation
 from skdsmle.survival.axis import Atoms
 from skdsmle.survival.brier import brier_score, scoring_times
-from skdsmle.survival.checks import as_numbers, check_column, check_pairs, check_points
+from skdsmle.survival.checks import as_numbers, check_pairs, check_points
 from skdsmle.survival.law import JointLaw
 from skdsmle.survival.likelihood import maximise
 from skdsmle.survival.pairs import Pairs
@@ -70,6 +71,8 @@ class DSBivariateSurvival(SmoothedEstimator):
 
     Attributes
     ----------
+    limits_ : ndarray of shape (2,)
+        For each column, the time beyond which censoring leaves under 15% of the rows.
     support_ : ndarray of shape (n_atoms, 2)
         The pairs of event times that have mass. Infinity stands for "beyond the last event".
     weights_ : ndarray of shape (n_atoms,)
@@ -143,7 +146,7 @@ class DSBivariateSurvival(SmoothedEstimator):
         """Return P(T > t) for one column, by position or name, in the shape of `times`."""
         law, values = self._law, as_numbers(times, "times")
         points = np.full((values.size, 2), -np.inf)
-        points[:, check_column(column, "column", column_names(self))] = values.ravel()
+        points[:, position_of(column, column_names(self), "column")] = values.ravel()
         return law.survival(points).reshape(np.shape(times))
 
     def conditional_survival(
@@ -155,7 +158,7 @@ class DSBivariateSurvival(SmoothedEstimator):
         the condition has no chance, as for an event after the last, the result is NaN.
         """
         law, values = self._law, check_points(self, points, "points", reset=False)
-        if check_column(given, "given", column_names(self)):
+        if position_of(given, column_names(self), "given"):
             law, values = law.transposed(), values[:, ::-1]
         return law.conditional(values, event)
 
@@ -164,12 +167,12 @@ class DSBivariateSurvival(SmoothedEstimator):
     ) -> float:
         """Return Kendall's tau-b or Spearman's rho over the region that can be observed.
 
-        Times beyond `limits`, by default each column's last event, tie for last place. With
+        Times beyond `limits`, by default `limits_`, tie for last place. With
         `within`, pairs that have such a time are left out. NaN if a time is then constant.
         """
         law = self._law
         check_option(method, "method", tuple(METHODS))
-        ends = as_numbers(np.inf if limits is None else limits, "limits")
+        ends = as_numbers(self.limits_ if limits is None else limits, "limits")
         if ends.shape not in {(1,), (2,)}:
             raise ValueError(f"limits must be one time or two; got shape {ends.shape}.")
         table = law.table(np.minimum(ends, np.full(2, np.finfo(np.float64).max)))
@@ -237,6 +240,7 @@ class DSBivariateSurvival(SmoothedEstimator):
 
         first, second = pairs.axes
         self._atoms = [(axis.atoms.times, axis.atoms.positions) for axis in pairs.axes]
+        self.limits_ = pairs.limits
         self._scoring_times = scoring_times(first), scoring_times(second)
         self.h_, self.kernel_covariance_ = scale.describe(kernel)
         self.objective_, self.n_samples_ = solution.objective, pairs.total

@@ -10,6 +10,7 @@ from skdsmle.smoothing.columns import find_columns
 from skdsmle.smoothing.kernel import Scale
 from skdsmle.smoothing.rows import Rows
 from skdsmle.survival.axis import RANK_VARIANCE, Axis
+from skdsmle.survival.kaplan_meier import follow_up
 from skdsmle.survival.tables import excess_over_independence, share_in_step, tail_sums
 
 _H_AT_ONE_EVENT = 0.5
@@ -28,6 +29,7 @@ class Pairs:
     shares: np.ndarray
     total: float
     scale: Scale
+    limits: np.ndarray
 
     @classmethod
     def from_arrays(
@@ -47,7 +49,10 @@ class Pairs:
         ranks = Rows.from_array(np.c_[first.ranks, second.ranks][chosen], rows.weights[chosen])
         columns = find_columns(ranks, drop_constant=False, drop_collinear=False)
         scale = Scale(ranks, columns, "diag", np.full(2, RANK_VARIANCE), np.zeros(2))
-        return cls((first, second), counts / rows.total, rows.total, scale)
+        limits = [
+            follow_up(*column, rows.weights) for column in zip(times.T, events.T, strict=True)
+        ]
+        return cls((first, second), counts / rows.total, rows.total, scale, np.array(limits))
 
     @property
     def independent(self) -> np.ndarray:

@@ -111,3 +111,13 @@ def test_public_pairs_are_near_dabrowskas_surface(public_data, name, gap):
     model = DSBivariateSurvival().fit(data[["time1", "time2"]], data[["event1", "event2"]])
     fitted = model.survival_function(reference[["t1", "t2"]].to_numpy())
     assert_allclose(fitted, reference["S"], atol=gap)
+
+
+def test_the_rank_correlation_keeps_to_the_region_that_heavy_censoring_leaves():
+    rng = np.random.default_rng(0)
+    true = -stats.norm.logsf(rng.multivariate_normal([0, 0], [[1, 0.7], [0.7, 1]], 20_000))
+    ends = rng.exponential(1 / 9, true.shape)
+    model = DSBivariateSurvival().fit(np.minimum(true, ends), true < ends)
+    np.testing.assert_allclose(model.limits_, -np.log(0.15) / 9, rtol=0.05)
+    expected = stats.kendalltau(*np.minimum(true, model.limits_).T).statistic
+    assert model.rank_correlation() == pytest.approx(expected, abs=0.04)

@@ -224,3 +224,14 @@ def test_many_rows_take_little_memory():
         assert tracemalloc.get_traced_memory()[1] < 100e6
     finally:
         tracemalloc.stop()
+
+
+def test_swapped_event_columns_and_time_spans_are_refused():
+    times, events = (
+        pd.DataFrame(table, columns=["a", "b"]) for table in make_censored_pairs(50, random_state=0)
+    )
+    with pytest.raises(ValueError, match="put them in the order"):
+        DSBivariateSurvival().fit(times, events[["b", "a"]])
+    with pytest.raises(ValueError, match="divide each span by a unit"):
+        DSBivariateSurvival().fit(times.apply(pd.to_timedelta, unit="D"), events)
+    assert np.isnan(DSBivariateSurvival().fit(times, events * 0).score(times, events))

@@ -63,7 +63,7 @@ def test_draws_follow_the_fit(model, points):
 )
 def test_rank_correlations_are_those_of_draws(model, limits, within):
     draws = model.sample(60_000)
-    draws[draws > (np.inf if limits is None else limits)] = np.inf
+    draws[draws > (model.limits_ if limits is None else limits)] = np.inf
     draws = draws[np.isfinite(draws).all(axis=1)] if within else draws
     for method, twin in [("kendall", stats.kendalltau), ("spearman", stats.spearmanr)]:
         correlation = model.rank_correlation(method, limits=limits, within=within)
