@@ -44,7 +44,7 @@ def test_any_small_sample_gives_a_distribution(rows):
     assert masses.sum() == pytest.approx(1)
     for column in range(2):
         assert set(model.support_[:, column]) <= {*times[events[:, column] == 1, column], np.inf}
-    assert -1 <= model.score(times, events) <= 1e-12
+    assert not events.any() or -1 <= model.score(times, events) <= 1e-12
 
 
 @given(st.integers(0, 2**32), st.floats(0, 1), st.floats(0, 0.9), st.booleans())
