@@ -1,0 +1,176 @@
+"""The naive and the corrected regression, over rows with error bars."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit
+from sklearn.utils import check_consistent_length, column_or_1d
+
+from skdsmle.measurement_error import DSErrorsInVariables, DSErrorsInVariablesClassifier
+from skdsmle.plot.covariates import Layout, per_row_column
+from skdsmle.plot.display import Artist, Axes, Display, label_axes
+from skdsmle.plot.inputs import Column, Fitted
+from skdsmle.plot.marks import draw_rows, some_rows
+
+_MOST_BARS = 100
+
+# For each family: the mean at a linear predictor, and y once that predictor has been shifted.
+_FAMILIES: dict[str, tuple[Callable, Callable]] = {
+    "gaussian": (lambda predictor: predictor, lambda y, shift: y + shift),
+    "poisson": (np.exp, lambda y, shift: y * np.exp(shift)),
+    "logistic": (expit, lambda y, shift: y),
+}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CorrectionDisplay(Display):
+    """The naive and the corrected regression on one covariate, over rows with error bars.
+
+    Other covariates and any offset are held at their means, and a Gaussian or Poisson y is moved
+    to those means along the corrected fit. Bars reach one sd each way, on at most 100 rows.
+
+    Parameters
+    ----------
+    points : ndarray of shape (n_samples, 2)
+        The observed covariate, and the response.
+    error_sds : ndarray of shape (n_samples, 2)
+    sample_weight : ndarray of shape (n_samples,)
+    grid, naive, corrected, lower, upper : ndarray
+        The covariate, the two fitted means of y, and pointwise limits for the corrected one.
+    alpha : float
+    names : list of str
+
+    Attributes
+    ----------
+    ax_ : matplotlib Axes
+    figure_ : matplotlib Figure
+    data_ : matplotlib PathCollection
+    bars_ : matplotlib ErrorbarContainer
+    line_, naive_ : matplotlib Line2D
+    band_ : matplotlib PolyCollection
+    """
+
+    points: np.ndarray
+    error_sds: np.ndarray
+    sample_weight: np.ndarray
+    grid: np.ndarray
+    naive: np.ndarray
+    corrected: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    alpha: float
+    names: list[str]
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        column: Column | None = None,
+        alpha: float = 0.05,
+        sample_weight: ArrayLike | None = None,
+        ax: Axes | None = None,
+        **style: Any,
+    ) -> Self:
+        """Draw a regression that was corrected for measurement error.
+
+        Parameters
+        ----------
+        estimator : DSErrorsInVariables or DSErrorsInVariablesClassifier
+            Alone, or in a pipeline or a search.
+        X : array-like of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        column : int or str, optional
+            A covariate's name, or its position in `support_`. By default the first noisy one.
+        alpha : float, default=0.05
+            The band has level 1 - `alpha` at each point, as the intervals of `summary` have.
+        sample_weight : array-like of shape (n_samples,), optional
+        ax : matplotlib Axes, optional
+        **style
+            Properties of the corrected line.
+        """
+        fitted = Fitted.of(estimator, DSErrorsInVariables, DSErrorsInVariablesClassifier)
+        model, layout, rows = fitted.model, Layout.of(fitted), fitted.transformed(X)
+        data, weights = fitted.checked(rows, sample_weight, gaps=True)
+        check_consistent_length(data, y)
+        response, response_name = _response(model, y)
+        mean_at, shifted = _FAMILIES[getattr(model, "family", "logistic")]
+        place, values, summary = layout.find(column), layout.values(data), model.summary(alpha)
+
+        def per_row(parameter: str) -> np.ndarray:
+            position = per_row_column(fitted, parameter)
+            return np.zeros(len(data)) if position is None else data[:, position]
+
+        def design(covariates: np.ndarray) -> np.ndarray:
+            features = _features(model, covariates, layout.names, type(rows))
+            return np.c_[np.ones(len(features)), features]
+
+        def design_along(levels: np.ndarray) -> np.ndarray:
+            covariates = np.tile(np.average(values, axis=0, weights=weights), (len(levels), 1))
+            covariates[:, place] = levels
+            return design(covariates)
+
+        observed, offsets = values[:, place], per_row("offset_column")
+        offset = np.average(offsets, weights=weights)
+        shifts = (design_along(observed) - design(values)) @ summary.estimate + offset - offsets
+        grid = np.linspace(observed[weights > 0].min(), observed[weights > 0].max(), 200)
+        along = design_along(grid)
+        predictor = along @ summary.estimate + offset
+        quantile = (summary.upper[0] - summary.estimate[0]) / (summary.std_error[0] or 1)
+        reach = quantile * np.sqrt(np.maximum(np.vecdot(along @ summary.covariance, along), 0))
+        if len(layout.names) > 1:
+            response_name += ", at the other covariates' means"
+        return cls(
+            points=np.c_[observed, shifted(response, shifts)],
+            error_sds=np.c_[layout.error_sds(data, weights, place), per_row("y_error_std_column")],
+            sample_weight=weights,
+            grid=grid,
+            naive=mean_at(along @ summary.naive + offset),
+            corrected=mean_at(predictor),
+            lower=mean_at(predictor - reach),
+            upper=mean_at(predictor + reach),
+            alpha=alpha,
+            names=[layout.names[place], response_name],
+        ).plot(ax, **style)
+
+    def _draw(self, ax: Axes) -> list[Artist]:
+        barred = some_rows(self.sample_weight, _MOST_BARS)
+        (x, y), (x_sds, y_sds) = self.points[barred].T, self.error_sds[barred].T
+        self.bars_ = ax.errorbar(
+            x, y, xerr=x_sds, yerr=y_sds, fmt="none", ecolor="0.78", elinewidth=0.8, zorder=0.5
+        )
+        self.data_ = draw_rows(ax, self.points, self.sample_weight, "0.4")
+        (self.naive_,) = ax.plot(self.grid, self.naive, "--", color="C1", lw=2, label="naive")
+        (self.line_,) = ax.plot(self.grid, self.corrected, color="C0", lw=2, label="corrected")
+        label = f"{100 * (1 - self.alpha):g}% interval"
+        self.band_ = ax.fill_between(
+            self.grid, self.lower, self.upper, color="C0", alpha=0.18, lw=0, label=label
+        )
+        label_axes(ax, *self.names)
+        return [self.line_]
+
+
+def _response(model: Any, y: ArrayLike) -> tuple[np.ndarray, str]:
+    """y as numbers, and its label."""
+    name, values = getattr(y, "name", None), column_or_1d(y)
+    name = "y" if name in (None, "") else str(name)
+    if not hasattr(model, "classes_"):
+        return values.astype(np.float64), name
+    if not np.isin(values, model.classes_).all():
+        raise ValueError(f"y has labels other than the fitted {model.classes_.tolist()}.")
+    return (values == model.classes_[1]).astype(np.float64), f"P({name} = {model.classes_[1]})"
+
+
+def _features(model: Any, covariates: np.ndarray, names: list[str], frame: type) -> np.ndarray:
+    if model.basis_ is None:
+        return covariates
+    named = hasattr(model, "feature_names_in_")
+    features = model.basis_.transform(
+        frame(dict(zip(names, covariates.T, strict=True))) if named else covariates.copy()
+    )
+    return np.asarray(features.toarray() if hasattr(features, "toarray") else features)

@@ -1,0 +1,88 @@
+"""Reading a display's arguments: the estimator inside any wrappers, its rows and its columns."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from skdsmle.model_selection.pipelines import unwrap
+from skdsmle.smoothing.rows import check_weights
+from skdsmle.solvers.parameters import column_names
+
+Column = int | str
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A fitted estimator, as the user gave it and as found inside pipelines and searches."""
+
+    outer: Any
+    model: Any
+    names: list[str]
+
+    @classmethod
+    def of(cls, estimator: Any, *kinds: type) -> Self:
+        check_is_fitted(estimator)
+        model = unwrap(estimator)[0]
+        if not isinstance(model, kinds):
+            raise ValueError(
+                f"estimator must be a {' or '.join(kind.__name__ for kind in kinds)}, alone or in "
+                f"a pipeline or a search with refit=True; got {type(model).__name__}."
+            )
+        return cls(estimator, model, _input_names(estimator, model))
+
+    def transformed(self, X: ArrayLike) -> Any:
+        """The rows as they reach the model, in their own container."""
+        return unwrap(self.outer, X)[1]
+
+    def checked(
+        self, rows: Any, sample_weight: ArrayLike | None, *, gaps: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Transformed rows as an array, and their weights."""
+        finite = "allow-nan" if gaps else True
+        data = validate_data(
+            self.model, rows, dtype=np.float64, reset=False, ensure_all_finite=finite
+        )
+        return data, check_weights(sample_weight, len(data))
+
+
+def find_column(column: object, names: Sequence[str], argument: str = "column") -> int:
+    if isinstance(column, str) and column in names:
+        return names.index(column)
+    if isinstance(column, Integral) and -len(names) <= int(column) < len(names):
+        return int(column) % len(names)
+    raise ValueError(
+        f"{argument} must be one of {list(names[:30])}, or its position; got {column!r}."
+    )
+
+
+def find_columns(columns: Column | Sequence[Column] | None, names: Sequence[str]) -> list[int]:
+    """The positions of one column or two. None means the first two."""
+    if columns is None:
+        return list(range(min(len(names), 2)))
+    listed = np.atleast_1d(np.asarray(columns, dtype=object))
+    places = [find_column(column, names, "Each of columns") for column in listed]
+    if len(places) not in {1, 2} or len(set(places)) < len(places):
+        raise ValueError(f"columns must be one column, or two different ones; got {columns!r}.")
+    return places
+
+
+def _input_names(estimator: Any, model: Any) -> list[str]:
+    """A pipeline that passes arrays between its steps still knows what their columns are."""
+    if hasattr(model, "feature_names_in_"):
+        return column_names(model)
+    names = None
+    with suppress(AttributeError):  # not every step names its output
+        while estimator is not model:
+            if isinstance(estimator, Pipeline):
+                names = estimator[:-1].get_feature_names_out(names) if estimator[:-1] else names
+                estimator = estimator[-1]
+            else:
+                estimator = estimator.best_estimator_
+    return column_names(model) if names is None or estimator is not model else list(names)
