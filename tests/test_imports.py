@@ -1,0 +1,47 @@
+"""The package works with its runtime dependencies alone."""
+
+import subprocess
+import sys
+
+# The hook refuses optional packages as a clean environment would, whatever is installed here.
+WITHOUT_EXTRAS = """
+import sys
+
+class Refuse:
+    def find_spec(self, name, path=None, target=None):
+        if name in {"matplotlib", "pandas", "polars", "tqdm", "dask", "distributed", "skops"}:
+            raise ModuleNotFoundError(name, name=name)
+
+sys.meta_path.insert(0, Refuse())
+
+import importlib
+import pkgutil
+
+import skdsmle
+
+for module in pkgutil.walk_packages(skdsmle.__path__, "skdsmle."):
+    importlib.import_module(module.name)
+X = skdsmle.datasets.make_normal_mixture(random_state=0)
+model = skdsmle.DSMixture(2).fit(X)
+print(model.summary())
+try:
+    skdsmle.plot.MixtureDisplay.from_estimator(model, X)
+except ImportError as error:
+    print(error)
+"""
+
+
+def run(code):
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_without_extras_all_but_drawing_works_and_drawing_names_its_extra():
+    output = run(WITHOUT_EXTRAS)
+    assert "mean[1, x0]" in output
+    assert "`plot` extra" in output
+
+
+def test_importing_leaves_an_installed_matplotlib_alone():
+    assert run("import sys, skdsmle, skdsmle.plot; print('matplotlib' in sys.modules)") == "False\n"
