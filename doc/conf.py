@@ -1,0 +1,60 @@
+"""Sphinx settings. The build fetches nothing, and neither do its pages."""
+
+import re
+from pathlib import Path
+
+import skdsmle
+
+project = "skdsmle"
+release = skdsmle.__version__
+
+extensions = [
+    "myst_parser",
+    "numpydoc",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.autosummary",
+    "sphinx_gallery.gen_gallery",
+]
+exclude_patterns = ["_build", "gallery"]
+default_role = "py:obj"
+myst_heading_anchors = 3
+
+autodoc_default_options = {
+    "members": True,
+    # What scikit-learn's base classes add is in scikit-learn's manual.
+    "inherited-members": "BaseEstimator,_SetOutputMixin",
+    "exclude-members": "set_fit_request,set_score_request,set_predict_request,"
+    "set_predict_proba_request",
+}
+autodoc_typehints = "none"
+numpydoc_show_class_members = False
+numpydoc_class_members_toctree = False
+toc_object_entries_show_parents = "hide"
+
+sphinx_gallery_conf = {
+    "examples_dirs": "gallery",
+    "gallery_dirs": "examples",
+    "filename_pattern": r"\.py$",
+    "within_subsection_order": "ExampleTitleSortKey",
+    "default_thumb_file": str(Path(__file__).parent / "_static" / "overview.png"),
+    "download_all_examples": False,
+    "remove_config_comments": True,
+    "write_computation_times": False,
+    "min_reported_time": 3600,
+    "show_signature": False,
+}
+
+html_theme = "furo"
+html_title = f"skdsmle {release}"
+html_show_copyright = False
+html_static_path = ["_static"]
+html_css_files = ["tables.css"]
+
+
+def link_to_built_examples(app, page, source):
+    """Pages link to an example's script, which works in a clone. Here its built page is better."""
+    source[0] = re.sub(r"\]\(gallery/(\w+)\.py\)", r"](examples/\1.rst)", source[0])
+
+
+def setup(app):
+    app.connect("source-read", link_to_built_examples)
