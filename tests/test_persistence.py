@@ -13,6 +13,7 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 import skdsmle
 from skdsmle import (
     BandwidthSearch,
+    DSBivariateSurvival,
     DSDeconvolution,
     DSErrorsInVariables,
     DSErrorsInVariablesClassifier,
@@ -41,6 +42,7 @@ CASES = {
         X,
         np.where(Y > 5, "high", "low"),
     ),
+    "survival": (DSBivariateSurvival(), X[["a", "z"]], RNG.random((80, 2)) < 0.7),
     "search": (
         BandwidthSearch(make_pipeline(StandardScaler(), DSMixture(2)), h_grid=[0.1, 1], cv=2),
         X,

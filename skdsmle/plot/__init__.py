@@ -6,6 +6,7 @@ from skdsmle.plot.likelihood_surface import LikelihoodSurfaceDisplay
 from skdsmle.plot.mixing_distribution import MixingDistributionDisplay
 from skdsmle.plot.mixture import MixtureDisplay
 from skdsmle.plot.robust_fit import RobustFitDisplay
+from skdsmle.plot.survival_surface import SurvivalSurfaceDisplay
 
 __all__ = [
     "BandwidthSearchDisplay",
@@ -14,4 +15,5 @@ __all__ = [
     "MixingDistributionDisplay",
     "MixtureDisplay",
     "RobustFitDisplay",
+    "SurvivalSurfaceDisplay",
 ]

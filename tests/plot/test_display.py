@@ -24,6 +24,11 @@ CASES = {
     "RobustFitDisplay": (skdsmle.DSMinDisparity(), COLUMNS, None),
     "MixingDistributionDisplay": (skdsmle.DSDeconvolution(reliability={NAME: 0.9}), COLUMNS, None),
     "CorrectionDisplay": (skdsmle.DSErrorsInVariables(reliability={NAME: 0.9}), COLUMNS, Y),
+    "SurvivalSurfaceDisplay": (
+        skdsmle.DSBivariateSurvival(),
+        {NAME: np.exp(TRUE), "other": np.exp(Y)},
+        np.c_[ERROR, NOISE] < 1,
+    ),
     "BandwidthSearchDisplay": (
         skdsmle.BandwidthSearch(skdsmle.DSMixture(), h_grid=[0.1], cv=2),
         COLUMNS,
