@@ -15,17 +15,13 @@ extensions = [
     "sphinx.ext.autosummary",
     "sphinx_gallery.gen_gallery",
 ]
-exclude_patterns = ["_build", "gallery"]
+exclude_patterns = ["_build", "_templates", "gallery"]
+templates_path = ["_templates"]
 default_role = "py:obj"
 myst_heading_anchors = 3
+smartquotes = False  # the docstrings' quotes are Python's
 
-autodoc_default_options = {
-    "members": True,
-    # What scikit-learn's base classes add is in scikit-learn's manual.
-    "inherited-members": "BaseEstimator,_SetOutputMixin",
-    "exclude-members": "set_fit_request,set_score_request,set_predict_request,"
-    "set_predict_proba_request",
-}
+autodoc_default_options = {"members": True, "inherited-members": True}
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
 numpydoc_class_members_toctree = False
@@ -48,7 +44,7 @@ html_theme = "furo"
 html_title = f"skdsmle {release}"
 html_show_copyright = False
 html_static_path = ["_static"]
-html_css_files = ["tables.css"]
+html_css_files = ["style.css"]
 
 
 def link_to_built_examples(app, page, source):
@@ -56,5 +52,21 @@ def link_to_built_examples(app, page, source):
     source[0] = re.sub(r"\]\(gallery/(\w+)\.py\)", r"](examples/\1.rst)", source[0])
 
 
+def skip_plumbing(app, what, name, member, skip, options):
+    """Every scikit-learn estimator has these methods, and its manual describes them."""
+    return (
+        True if re.fullmatch(r"[gs]et_params|get_metadata_routing|set_\w+_request", name) else None
+    )
+
+
+def keep_offline(app, what, name, member, options, lines):
+    """Inherited docstrings need scikit-learn's manual and MathJax, and both are online."""
+    if (getattr(member, "__module__", None) or "").startswith("sklearn."):
+        text = re.sub(r":(?:ref|term):`([^`<]*?)\s*(?:<[^`]*>)?`", r"\1", "\n".join(lines))
+        lines[:] = text.replace(":math:", "").split("\n")
+
+
 def setup(app):
+    app.connect("autodoc-skip-member", skip_plumbing)
+    app.connect("autodoc-process-docstring", keep_offline)
     app.connect("source-read", link_to_built_examples)

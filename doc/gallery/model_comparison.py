@@ -37,6 +37,9 @@ ax.invert_yaxis()
 plt.show()
 
 # %%
+# Components past the third only fit noise, and `DSMixture`, which searches harder for the optimum,
+# fits more of it.
+#
 # A score ranks the models. A test of fit says whether one of them could have made the data.
 
 for count in [1, 2, 3]:

@@ -32,8 +32,7 @@ for ax, mixture in zip(axes, [GaussianMixture(3, random_state=0), DSMixture(3)],
 plt.show()
 
 # %%
-# The index measures agreement with the species. No scaler is needed, although grams and
-# millimetres are mixed: ``GaussianMixture`` starts from k-means in those units, and `DSMixture`
-# ignores them. It also has standard errors.
+# The index measures agreement with the species, which both find. `DSMixture` needs no seed and no
+# scaler for that, numbers its components by their means, and has standard errors.
 
 pipeline[-1].summary().to_frame().filter(regex="weight|mean.*bill_length", axis=0).round(3)

@@ -12,7 +12,7 @@ from skdsmle.model_selection.sdof_range import LEAST_DOF
 from skdsmle.plot.display import Artist, Axes, Display, label_axes
 from skdsmle.solvers.parameters import check_number
 
-_MOST_TICKS = 9
+_DIGIT_INCHES = 0.1
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -145,12 +145,15 @@ class BandwidthSearchDisplay(Display):
     def _label_grid(self, ax: Axes) -> None:
         """Tick the grid: h below with the major ticks, and sDOF above with the minor ones."""
         places, ticks = ax.xaxis.get_transform().transform(self.h), [0]
+        labels = np.array([f"{h:.2g}" for h in self.h])
+        room = _DIGIT_INCHES * max(5, *map(len, labels)) * ax.figure.dpi
+        least_gap = np.ptp(places) * room / ax.bbox.width
         for index, place in enumerate(places):
-            if place - places[ticks[-1]] > np.ptp(places) / _MOST_TICKS:
+            if place - places[ticks[-1]] > least_gap:
                 ticks.append(index)
         dofs = [f"{dof:.0f}" if 10 <= dof < 1e5 else f"{dof:.2g}" for dof in self.sdof[ticks]]
         ax.xaxis.remove_overlapping_locs = False
-        ax.set_xticks(self.h[ticks], [f"{h:.2g}" for h in self.h[ticks]])
+        ax.set_xticks(self.h[ticks], labels[ticks])
         ax.set_xticks(self.h[ticks], [f"sDOF\n{dofs[0]}", *dofs[1:]], minor=True)
         ax.tick_params("x", which="minor", top=True, labeltop=True, labelbottom=False)
 

@@ -18,7 +18,7 @@ _MARKS = {
     (True, True): ("o", "two events"),
     (False, True): (">", "first censored"),
     (True, False): ("^", "second censored"),
-    (False, False): ("+", "both censored"),
+    (False, False): ("s", "both censored"),
 }
 
 
@@ -114,7 +114,7 @@ class SurvivalSurfaceDisplay(Display):
             times = self.times[rows][(self.events[rows] == pattern).all(axis=1)]
             if len(times):
                 self.data_ += ax.plot(
-                    *times.T, marker, color="w", mec="0.1", mew=0.6, ms=5, label=label
+                    *times.T, marker, color="w", mec="0.1", mew=0.6, ms=4.5, label=label
                 )
         ax.set(xlim=self.first[[0, -1]], ylim=self.second[[0, -1]])
         label_axes(ax, *self.names)
