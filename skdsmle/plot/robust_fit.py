@@ -14,8 +14,9 @@ from skdsmle.plot.marks import draw_histogram, draw_rows, ellipse, some_rows
 from skdsmle.solvers.parameters import check_number
 
 _SHARE = 0.975
-_TAILS = (0.001, 0.999)
-_REACH = 3  # how far the axes follow outliers, in widths of the fit
+_TAILS = (0.01, 0.99)
+_REACH = 5  # how far the axes follow outliers, in widths of the fit's middle 90%
+_MOST_MARKS = 500
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -107,7 +108,8 @@ class RobustFitDisplay(Display):
 
     def _draw(self, ax: Axes) -> list[Artist]:
         low, high = np.transpose([margin.ppf(_TAILS) for margin in self.margins])
-        reach = _REACH * np.where(high > low, high - low, 1)
+        widths = np.array([np.ptp(margin.interval(0.9)) for margin in self.margins])
+        reach = _REACH * np.where(widths > 0, widths, 1)
         is_near = ((self.points >= low - reach) & (self.points <= high + reach)).all(axis=1)
         near = self.points[is_near & (self.sample_weight > 0)]
         low, high = np.vstack([near, low]).min(axis=0), np.vstack([near, high]).max(axis=0)
@@ -115,8 +117,8 @@ class RobustFitDisplay(Display):
             self._draw_density(ax, is_near, low[0], high[0])
         else:
             self._draw_ellipse(ax, is_near, self.covariance)
-        margin = 0.05 * (high - low)
-        pinned = np.clip(self.points, low - margin, high + margin)
+        rim = 0.05 * (high - low)
+        pinned = np.clip(self.points, low - rim, high + rim)
         self.doubted_ = self._mark(ax, self.points, self.doubted & is_near, "x", "doubted")
         self.pinned_ = self._mark(ax, pinned, ~is_near, "D", "beyond the axes")
         return [self.line_]
@@ -150,7 +152,7 @@ class RobustFitDisplay(Display):
     ) -> Any:
         """Mark rows where they lie, or in one column just above the axis."""
         weights = self.sample_weight * chosen
-        shown = points[some_rows(weights)]
+        shown = points[some_rows(weights, _MOST_MARKS)]
         label = f"{what} ({weights.sum():g})" if len(shown) else None
         style: dict[str, Any] = {"color": "C3", "marker": marker, "ls": "none", "label": label}
         if self.covariance is not None:

@@ -12,7 +12,7 @@ from skdsmle.plot.marks import draw_surface, some_rows
 from skdsmle.survival import DSBivariateSurvival
 from skdsmle.survival.checks import check_pairs
 
-_MOST_ROWS = 500  # more would hide the surface
+_MOST_ROWS = 250  # more would hide the surface
 # By which times were observed. A mark points to where its events may lie.
 _MARKS = {
     (True, True): ("o", "two events"),
@@ -24,7 +24,7 @@ _MARKS = {
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SurvivalSurfaceDisplay(Display):
-    """Contours of P(T1 > s, T2 > t), under at most 500 of the rows.
+    """Contours of P(T1 > s, T2 > t), under at most 250 of the rows.
 
     Parameters
     ----------
