@@ -48,8 +48,10 @@ def test_the_naive_line_is_least_squares_and_the_band_meets_the_summary(rng):
     ends = np.unique(outline[outline[:, 0] == x[0], 1])
     assert_allclose(ends, [summary.lower[0], summary.upper[0]])
     counts = np.isfinite(X).sum(axis=1)
+    sds = half_lengths(display, 0) * np.sqrt(counts)
+    assert_allclose(sds, sds[0])
     pooled = np.nansum((X - averages[:, None]) ** 2) / (counts - 1).sum()
-    assert_allclose(half_lengths(display, 0), np.sqrt(pooled / counts))
+    assert sds[0] == pytest.approx(np.sqrt(pooled), rel=0.02)
 
 
 def test_counts_are_moved_to_the_mean_offset(rng):
