@@ -130,6 +130,9 @@ class RobustFitDisplay(Display):
         self.data_ = draw_histogram(
             ax, self.points[is_near, 0], weights[is_near], weights.sum(), n_bins
         )
+        if not is_discrete:
+            edges = self.data_.get_data().edges
+            low, high = min(low, edges[0]), max(high, edges[-1])
         grid = np.union1d(np.linspace(low, high, 400), margin.ppf(np.linspace(*_TAILS, 200)))
         grid = np.unique(grid.round()) if is_discrete else grid
         density = margin.pmf(grid) if is_discrete else margin.pdf(grid)

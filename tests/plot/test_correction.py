@@ -85,3 +85,5 @@ def test_a_basis_bends_both_curves(rng):
     x, corrected = display.line_.get_data()
     assert_allclose(corrected, model.predict(pd.DataFrame({"w": x}), exact=True))
     assert_allclose(display.naive_.get_ydata(), np.polyval(np.polyfit(X["w"], y, 2), x), atol=1e-6)
+    # The basis has a constant, whose standard error is infinite and must not widen the band.
+    assert ((display.upper - corrected > 0) & (display.upper - corrected < 2)).all()

@@ -26,7 +26,7 @@ def test_a_far_row_is_counted_but_does_not_squash_the_density():
     model = DSMinDisparity("gamma").fit(X)
     display = RobustFitDisplay.from_estimator(model, X)
     x, density = display.line_.get_data()
-    assert_allclose(density, np.exp(model.score_samples(x[:, None])))
+    assert_allclose(density, stats.gamma.pdf(x, model.params_["a"], scale=model.params_["scale"]))
     heights, edges, _ = display.data_.get_data()
     assert heights @ np.diff(edges) == pytest.approx(399 / 400)
     assert display.ax_.get_xlim()[1] < 50
