@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.utils import check_consistent_length, column_or_1d
 
+from skdsmle.inference import Summary
 from skdsmle.measurement_error import DSErrorsInVariables, DSErrorsInVariablesClassifier
 from skdsmle.plot.covariates import Layout, per_row_column
 from skdsmle.plot.display import Artist, Axes, Display, label_axes
@@ -121,8 +122,7 @@ class CorrectionDisplay(Display):
         grid = np.linspace(observed[weights > 0].min(), observed[weights > 0].max(), 200)
         along = design_along(grid)
         predictor = along @ summary.estimate + offset
-        quantile = (summary.upper[0] - summary.estimate[0]) / (summary.std_error[0] or 1)
-        reach = quantile * np.sqrt(np.maximum(np.vecdot(along @ summary.covariance, along), 0))
+        reach = _half_widths(summary, along)
         if len(layout.names) > 1:
             response_name += ", at the other covariates' means"
         return cls(
@@ -153,6 +153,15 @@ class CorrectionDisplay(Display):
         )
         label_axes(ax, *self.names)
         return [self.line_]
+
+
+def _half_widths(summary: Summary, design: np.ndarray) -> np.ndarray:
+    """How far the predictor's interval reaches each way, at each row of the design."""
+    # A redundant feature, such as a basis's constant, is held at 0 and has an infinite error.
+    kept = np.isfinite(summary.std_error)
+    variances = np.vecdot(design[:, kept] @ summary.covariance[np.ix_(kept, kept)], design[:, kept])
+    quantile = (summary.upper[0] - summary.estimate[0]) / (summary.std_error[0] or 1)
+    return quantile * np.sqrt(np.maximum(variances, 0))
 
 
 def _response(model: Any, y: ArrayLike) -> tuple[np.ndarray, str]:

@@ -85,5 +85,7 @@ def test_a_basis_bends_both_curves(rng):
     x, corrected = display.line_.get_data()
     assert_allclose(corrected, model.predict(pd.DataFrame({"w": x}), exact=True))
     assert_allclose(display.naive_.get_ydata(), np.polyval(np.polyfit(X["w"], y, 2), x), atol=1e-6)
-    # The basis has a constant, whose standard error is infinite and must not widen the band.
-    assert ((display.upper - corrected > 0) & (display.upper - corrected < 2)).all()
+    # The constant in that basis is redundant, and must not change the band.
+    model.set_params(basis__include_bias=False).fit(X, y)
+    upper = CorrectionDisplay.from_estimator(model, X, y).upper
+    assert_allclose(display.upper, upper, atol=1e-3, equal_nan=False)
