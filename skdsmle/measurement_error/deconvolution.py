@@ -164,9 +164,7 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator):
             raise ValueError("input_features is not equal to feature_names_in_.")
         if len(given) != len(own):
             raise ValueError(f"input_features should have length equal to {len(own)}.")
-        names, merged = given[model.columns], model.noisy[model.replicated]
-        names[merged] = model.names[merged].tolist()
-        return names
+        return model.renamed(given)
 
     def _prepare(self, X: ArrayLike, y: Any, sample_weight: ArrayLike | None) -> Sample:
         self._check_common()

@@ -75,6 +75,15 @@ class ErrorModel:
         """The noisy covariates that have replicates."""
         return np.flatnonzero((self.members >= 0).sum(axis=1) > 1)
 
+    def renamed(self, column_names: Sequence[str] | np.ndarray) -> np.ndarray:
+        """The covariates' names, were X's columns so named. Replicates keep their own."""
+        names, merged = (
+            np.array(column_names, dtype=object)[self.columns],
+            self.noisy[self.replicated],
+        )
+        names[merged] = self.names[merged].tolist()
+        return names
+
     def group(self, covariate: int) -> np.ndarray:
         return self.members[covariate][self.members[covariate] >= 0]
 

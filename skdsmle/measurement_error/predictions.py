@@ -28,9 +28,12 @@ class Predictive:
     smoothing: np.ndarray
     reduction: Reduction
 
+    def features(self, values: np.ndarray) -> np.ndarray:
+        return values if self.basis is None else self.basis(values)
+
     def at_true(self, covariates: Covariates, constants: np.ndarray) -> np.ndarray:
         """The mean of y at covariates without error. `constants` are intercept plus offset."""
-        features = covariates.values if self.basis is None else self.basis(covariates.values)
+        features = self.features(covariates.values)
         return self.response.expectation(features @ self.slopes + constants, np.zeros(1))
 
     def means(self, covariates: Covariates, constants: np.ndarray) -> np.ndarray:

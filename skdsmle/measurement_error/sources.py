@@ -41,10 +41,13 @@ class ColumnFinder:
 
 @dataclass
 class Sources:
-    """What the parameters say of each column of X, by position."""
+    """What the parameters say of each column of X, by position.
+
+    `covariance` is that of the errors of the `absolute` columns.
+    """
 
     names: list[str]
-    covariance: np.ndarray
+    covariance: np.ndarray | None = None
     absolute: list[int] = field(default_factory=list)
     reliability: dict[int, float] = field(default_factory=dict)
     replicates: dict[str, list[int]] = field(default_factory=dict)
@@ -77,7 +80,7 @@ class Sources:
 def read_sources(estimator: Any, per_row: Mapping[str, int]) -> Sources:
     """Read an estimator's error model. `per_row` lists its other columns that are no covariates."""
     names, find = column_names(estimator), ColumnFinder(estimator)
-    sources = Sources(names, np.zeros(len(names)))
+    sources = Sources(names)
     for argument, column in per_row.items():
         sources.claim(column, argument, per_row=True)
     for noisy, std in _mapping(estimator.error_std_columns, "error_std_columns", "'x_err'").items():

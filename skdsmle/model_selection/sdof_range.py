@@ -10,6 +10,7 @@ from skdsmle.smoothing.kernel import Scale
 from skdsmle.smoothing.sdof import EXACT_ROWS, FITTED_ROWS, kernel_dof
 
 LEAST_DOF = 5
+LEAST_ROWS_PER_DOF = 5
 _H_LIMITS = (1e-12, 10.0)  # in local covariances
 _PAIRS_PER_DOF = 200  # that many pairs of rows estimate the degrees of freedom to about 5%
 
@@ -33,7 +34,7 @@ class DofCurve:
 
     @property
     def most(self) -> float:
-        return self.scale.rows.total / 5
+        return self.scale.rows.total / LEAST_ROWS_PER_DOF
 
     @property
     def target(self) -> float:

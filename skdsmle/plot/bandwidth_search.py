@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skdsmle.model_selection import BandwidthSearch
 from skdsmle.model_selection.pipelines import last_step, unwrap
-from skdsmle.model_selection.sdof_range import LEAST_DOF
+from skdsmle.model_selection.sdof_range import LEAST_DOF, LEAST_ROWS_PER_DOF
 from skdsmle.plot.display import Artist, Axes, Display, label_axes
 from skdsmle.solvers.parameters import check_number
 
@@ -101,7 +101,9 @@ class BandwidthSearchDisplay(Display):
             values=results[key][order],
             std_errors=std_errors,
             best_h=search.best_h_,
-            h_range=_h_range(h, sdof, LEAST_DOF, n_samples / 5) if n_samples else None,
+            h_range=_h_range(h, sdof, LEAST_DOF, n_samples / LEAST_ROWS_PER_DOF)
+            if n_samples
+            else None,
             criterion=search.criterion_,
             name=name,
         ).plot(ax, **style)

@@ -11,10 +11,11 @@ from sklearn.utils import check_consistent_length, column_or_1d
 
 from skdsmle.inference import Summary
 from skdsmle.measurement_error import DSErrorsInVariables, DSErrorsInVariablesClassifier
-from skdsmle.plot.covariates import Layout, per_row_column
+from skdsmle.plot.covariates import find_covariate
 from skdsmle.plot.display import Artist, Axes, Display, label_axes
 from skdsmle.plot.inputs import Column, Fitted
 from skdsmle.plot.marks import draw_rows, some_rows
+from skdsmle.smoothing.rows import check_weights
 
 _MOST_BARS = 100
 
@@ -96,19 +97,25 @@ class CorrectionDisplay(Display):
             Properties of the corrected line.
         """
         fitted = Fitted.of(estimator, DSErrorsInVariables, DSErrorsInVariablesClassifier)
-        model, layout, rows = fitted.model, Layout.of(fitted), fitted.transformed(X)
-        data, weights = fitted.checked(rows, sample_weight, gaps=True)
+        model, rows, (place, name) = (
+            fitted.model,
+            fitted.transformed(X),
+            find_covariate(fitted, column),
+        )
+        data, read = model._read(rows)
+        weights, (offsets, y_variances) = (
+            check_weights(sample_weight, len(data)),
+            model._per_row(data),
+        )
         check_consistent_length(data, y)
         response, response_name = _response(model, y)
         mean_at, shifted = _FAMILIES[getattr(model, "family", "logistic")]
-        place, values, summary = layout.find(column), layout.values(data), model.summary(alpha)
-
-        def per_row(parameter: str) -> np.ndarray:
-            position = per_row_column(fitted, parameter)
-            return np.zeros(len(data)) if position is None else data[:, position]
+        values, summary, predictive = read.values, model.summary(alpha), model._predictive(rows)
+        variances = np.zeros_like(values)
+        variances[:, read.noisy] = np.diagonal(read.errors)
 
         def design(covariates: np.ndarray) -> np.ndarray:
-            features = _features(model, covariates, layout.names, type(rows))
+            features = predictive.features(covariates)
             return np.c_[np.ones(len(features)), features]
 
         def design_along(levels: np.ndarray) -> np.ndarray:
@@ -116,18 +123,18 @@ class CorrectionDisplay(Display):
             covariates[:, place] = levels
             return design(covariates)
 
-        observed, offsets = values[:, place], per_row("offset_column")
+        observed = values[:, place]
         offset = np.average(offsets, weights=weights)
         shifts = (design_along(observed) - design(values)) @ summary.estimate + offset - offsets
         grid = np.linspace(observed[weights > 0].min(), observed[weights > 0].max(), 200)
         along = design_along(grid)
         predictor = along @ summary.estimate + offset
         reach = _half_widths(summary, along)
-        if len(layout.names) > 1:
+        if values.shape[1] > 1:
             response_name += ", at the other covariates' means"
         return cls(
             points=np.c_[observed, shifted(response, shifts)],
-            error_sds=np.c_[layout.error_sds(data, weights, place), per_row("y_error_std_column")],
+            error_sds=np.sqrt(np.c_[variances[:, place], y_variances]),
             sample_weight=weights,
             grid=grid,
             naive=mean_at(along @ summary.naive + offset),
@@ -135,7 +142,7 @@ class CorrectionDisplay(Display):
             lower=mean_at(predictor - reach),
             upper=mean_at(predictor + reach),
             alpha=alpha,
-            names=[layout.names[place], response_name],
+            names=[name, response_name],
         ).plot(ax, **style)
 
     def _draw(self, ax: Axes) -> list[Artist]:
@@ -173,13 +180,3 @@ def _response(model: Any, y: ArrayLike) -> tuple[np.ndarray, str]:
     if not np.isin(values, model.classes_).all():
         raise ValueError(f"y has labels other than the fitted {model.classes_.tolist()}.")
     return (values == model.classes_[1]).astype(np.float64), f"P({name} = {model.classes_[1]})"
-
-
-def _features(model: Any, covariates: np.ndarray, names: list[str], frame: type) -> np.ndarray:
-    if model.basis_ is None:
-        return covariates
-    named = hasattr(model, "feature_names_in_")
-    features = model.basis_.transform(
-        frame(dict(zip(names, covariates.T, strict=True))) if named else covariates.copy()
-    )
-    return np.asarray(features.toarray() if hasattr(features, "toarray") else features)

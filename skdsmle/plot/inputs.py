@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skdsmle.model_selection.pipelines import unwrap
 from skdsmle.smoothing.rows import check_weights
-from skdsmle.solvers.parameters import column_names
+from skdsmle.solvers.parameters import column_names, position_of
 
 Column = int | str
 
@@ -41,25 +40,10 @@ class Fitted:
         """The rows as they reach the model, in their own container."""
         return unwrap(self.outer, X)[1]
 
-    def checked(
-        self, rows: Any, sample_weight: ArrayLike | None, *, gaps: bool = False
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def checked(self, rows: Any, sample_weight: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
         """Transformed rows as an array, and their weights."""
-        finite = "allow-nan" if gaps else True
-        data = validate_data(
-            self.model, rows, dtype=np.float64, reset=False, ensure_all_finite=finite
-        )
+        data = validate_data(self.model, rows, dtype=np.float64, reset=False)
         return data, check_weights(sample_weight, len(data))
-
-
-def find_column(column: object, names: Sequence[str], argument: str = "column") -> int:
-    if isinstance(column, str) and column in names:
-        return names.index(column)
-    if isinstance(column, Integral) and -len(names) <= int(column) < len(names):
-        return int(column) % len(names)
-    raise ValueError(
-        f"{argument} must be one of {list(names[:30])}, or its position; got {column!r}."
-    )
 
 
 def find_columns(columns: Column | Sequence[Column] | None, names: Sequence[str]) -> list[int]:
@@ -67,7 +51,7 @@ def find_columns(columns: Column | Sequence[Column] | None, names: Sequence[str]
     if columns is None:
         return list(range(min(len(names), 2)))
     listed = np.atleast_1d(np.asarray(columns, dtype=object))
-    places = [find_column(column, names, "Each of columns") for column in listed]
+    places = [position_of(column, names, "Each of columns") for column in listed]
     if len(places) not in {1, 2} or len(set(places)) < len(places):
         raise ValueError(f"columns must be one column, or two different ones; got {columns!r}.")
     return places

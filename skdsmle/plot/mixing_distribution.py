@@ -11,9 +11,10 @@ from skdsmle.measurement_error import (
     DSErrorsInVariables,
     DSErrorsInVariablesClassifier,
 )
-from skdsmle.plot.covariates import Layout
+from skdsmle.plot.covariates import find_covariate
 from skdsmle.plot.display import Artist, Axes, Display, label_axes
 from skdsmle.plot.inputs import Column, Fitted
+from skdsmle.smoothing.rows import check_weights
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -77,11 +78,11 @@ class MixingDistributionDisplay(Display):
         fitted = Fitted.of(
             estimator, DSDeconvolution, DSErrorsInVariables, DSErrorsInVariablesClassifier
         )
-        model, layout = fitted.model, Layout.of(fitted)
-        place, samples = layout.find(column), {}
+        model, (place, name), samples = fitted.model, find_covariate(fitted, column), {}
         if X is not None:
-            data, weights = fitted.checked(fitted.transformed(X), sample_weight, gaps=True)
-            samples["observed"] = layout.values(data[weights > 0])[:, place], weights[weights > 0]
+            observed = model._read(fitted.transformed(X))[1].values[:, place]
+            weights = check_weights(sample_weight, len(observed))
+            samples["observed"] = observed[weights > 0], weights[weights > 0]
         if true_values is not None:
             values = np.asarray(true_values, dtype=np.float64).squeeze()
             if values.ndim != 1 or not len(values) or not np.isfinite(values).all():
@@ -96,13 +97,13 @@ class MixingDistributionDisplay(Display):
         grid = np.concatenate(knots)
         margin = 0.03 * (np.ptp(grid) or 1)
         grid = np.union1d(grid, np.linspace(grid.min() - margin, grid.max() + margin, 1000))
-        curves = {name: _empirical_cdf(*sample, grid) for name, sample in samples.items()}
+        curves = {label: _empirical_cdf(*sample, grid) for label, sample in samples.items()}
         return cls(
             grid=grid,
             fitted=model.cdf(grid, column=place),
             observed=curves.get("observed"),
             true=curves.get("true"),
-            name=layout.names[place],
+            name=name,
         ).plot(ax, **style)
 
     def _draw(self, ax: Axes) -> list[Artist]:

@@ -43,7 +43,9 @@ def position_of(column: object, names: Sequence[str], argument: str) -> int:
         return names.index(column)
     if isinstance(column, Integral) and -len(names) <= int(column) < len(names):
         return int(column) % len(names)
-    raise ValueError(f"{argument} must be one of {names}, or its position; got {column!r}.")
+    raise ValueError(
+        f"{argument} must be one of {list(names[:30])}, or its position; got {column!r}."
+    )
 
 
 def as_seed(random_state: RandomState) -> int:
