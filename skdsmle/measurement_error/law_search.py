@@ -10,6 +10,7 @@ from skdsmle.measurement_error.likelihood import Likelihood, Regressors
 from skdsmle.smoothing.stacks import times, weighted_mean
 
 _ROUGH = 0.004  # the tolerance of a fit that is only compared, against a component's price
+_FIRST_LOOK = 12  # iterations
 _SHARE_SPLIT = 0.7  # of a component's variance along the split, that goes between its halves
 
 
@@ -59,7 +60,10 @@ def grow(likelihood: Likelihood, start: Parameters, effort: Effort, max_iter: in
         if departure.statistic < price / 3:
             break
         split = replace(best, law=departure.split(best.law))
-        trial, higher = likelihood.maximise(split, _ROUGH * price, min(max_iter, 60))
+        trial, higher = likelihood.maximise(split, _ROUGH * price, min(max_iter, _FIRST_LOOK))
+        # A needless component creeps, and would take most of the time.
+        if not higher.converged and higher.objective > summit.objective + price / 5:
+            trial, higher = likelihood.maximise(trial, _ROUGH * price, min(max_iter, 50))
         if higher.objective < summit.objective + price:
             break
         best, summit = trial, higher

@@ -159,11 +159,16 @@ class Poisson(Response):
         rate = omega / variance
         shifts = np.multiply.outer(self._points, np.sqrt(variance / (1 + omega)))
         growth = np.expm1(shifts)
-        terms = np.exp(np.minimum((shifts * (1 + shifts / 2) - growth) * rate, _LARGEST))
+        terms = shifts / 2 + 1
+        terms *= shifts
+        terms -= growth
+        terms *= rate
+        np.exp(terms, out=terms)
         total = np.tensordot(self._weights, terms, 1)
         terms *= growth
         first = np.tensordot(self._weights, terms, 1) / total
-        second = np.tensordot(self._weights, terms * growth, 1) / total
+        terms *= growth
+        second = np.tensordot(self._weights, terms, 1) / total
         excess = variance * (y - rate)
         at_mode = y * (mean + excess) - rate - gammaln(y + 1) - excess * (y - rate) / 2
         return LogDensity(
