@@ -12,6 +12,10 @@ from skdsmle.smoothing.stacks import invert, of_rows, times
 from skdsmle.solvers.gradient_function import Mixing, NodeLikelihood
 from skdsmle.solvers.threads import map_blocks
 
+_REACH = 9.0  # sds, beyond which all atoms together add under exp(-40)
+_LONELY = -12.0  # a log sum beside which that would show
+_FEW_ATOMS = 50
+
 
 @dataclass(frozen=True)
 class Denoiser:
@@ -63,14 +67,26 @@ def _posterior(
     """For each point, the log of its sum over the atoms, and the mean atom."""
     moments = np.vstack([np.ones(len(mixing)), mixing.atoms]) * mixing.weights
 
-    def of_block(block: slice) -> np.ndarray:
-        nodes = NodeLikelihood(points[:, block], np.ones(1), of_rows(precisions, block))
-        terms = nodes.exponents(mixing.atoms)
+    def over(atoms: np.ndarray | slice, rows: np.ndarray) -> np.ndarray:
+        nodes = NodeLikelihood(points[:, rows], np.ones(1), of_rows(precisions, rows))
+        terms = nodes.exponents(mixing.atoms[:, atoms])
         largest = terms.max(axis=0)
         terms -= largest
-        sums = moments @ np.exp(np.maximum(terms, -700, out=terms), out=terms)
+        sums = moments[:, atoms] @ np.exp(np.maximum(terms, -700, out=terms), out=terms)
         return np.vstack([np.log(sums[0]) + largest, sums[1:] / sums[0]])
 
-    blocks = list(slices(points.shape[1], max(len(mixing) // 2, 4)))
-    results = np.hstack(list(map_blocks(of_block, blocks, n_threads)))
+    def of_block(rows: np.ndarray) -> np.ndarray:
+        """Leave out the atoms that are far in the last column, except for rows far from all."""
+        reach = _REACH * np.sqrt(invert(of_rows(precisions, rows))[0][-1, -1].max())
+        levels = points[-1, rows]
+        gaps = np.abs(mixing.atoms[-1] - np.clip(mixing.atoms[-1], levels.min(), levels.max()))
+        results = over(gaps <= max(reach, gaps.min()), rows)
+        if (lonely := results[0] < _LONELY).any():
+            results[:, lonely] = over(slice(None), rows[lonely])
+        return results
+
+    order = np.argsort(points[-1]) if len(mixing) > _FEW_ATOMS else np.arange(points.shape[1])
+    blocks = [order[block] for block in slices(len(order), max(len(mixing) // 16, 4))]
+    results = np.empty((len(moments), len(order)))
+    results[:, order] = np.hstack(list(map_blocks(of_block, blocks, n_threads)))
     return results[0], results[1:]

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
@@ -244,3 +244,21 @@ def test_variance_matching_interpolates_where_the_gap_changes_sign():
 
     search = BandwidthSearch(Linear(**NOISY), criterion="variance_matching", h_grid=[0.3, 0.1, 0.2])
     assert search.fit(make_noisy_covariate(200, random_state=0)).best_h_ == pytest.approx(0.13)
+
+
+def test_new_rows_get_one_answer_alone_and_among_many():
+    X = make_noisy_covariate(30_000, random_state=0)
+    model = DSDeconvolution(h=0.03, **NOISY).fit(X[:500])
+    X[:20] *= 4
+    means, scores = model.transform(X), model.score_samples(X)
+    blurred = model.kernel_covariance_.copy()
+    blurred[0, 0] = 0.2 + blurred[0, 1] ** 2 / blurred[1, 1]
+    joint, marginal = (
+        logsumexp(normal.logpdf(X[:60, None, kept] - model.support_[:, kept]), 1, model.weights_)
+        for kept, normal in [
+            (slice(2), stats.multivariate_normal(cov=blurred)),
+            (1, stats.norm(0, blurred[1, 1] ** 0.5)),
+        ]
+    )
+    assert_allclose(scores[:60], joint - marginal, rtol=1e-8)
+    assert_allclose([model.transform(row[None])[0] for row in X[:60]], means[:60], rtol=1e-10)
