@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from scipy.optimize import root
 from scipy.special import expit
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
 from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures, SplineTransformer
@@ -246,16 +246,12 @@ def test_an_estimated_variance_widens_the_interval():
 
 
 @pytest.mark.parametrize(
-    ("family", "peer"),
-    [
-        ("gaussian", LinearRegression()),
-        ("poisson", PoissonRegressor(alpha=0, tol=1e-10, solver="newton-cholesky")),
-        ("logistic", LogisticRegression(C=1e12, tol=1e-10, solver="newton-cholesky")),
-    ],
+    ("family", "mean"), [("gaussian", np.positive), ("poisson", np.exp), ("logistic", expit)]
 )
-def test_the_naive_fit_is_the_ordinary_one_and_so_is_ours_without_error(family, peer):
+def test_the_naive_fit_is_the_ordinary_one_and_so_is_ours_without_error(family, mean):
     X, y = sample(family, 3000, np.random.default_rng(0))
-    expected = np.r_[peer.fit(X, y).intercept_, peer.coef_.ravel()]
+    design = np.c_[np.ones(3000), X]
+    expected = root(lambda slopes: (y - mean(design @ slopes)) @ design, np.zeros(4), tol=1e-12).x
     summary = estimator(family, error_variance={0: 0.0}).fit(X, y).summary()
     assert_allclose(summary.naive, expected, atol=1e-6)
     assert_allclose(summary.estimate, expected, atol=2e-3 if family == "logistic" else 1e-4)
