@@ -32,6 +32,7 @@ from skdsmle.smoothing.rows import check_weights
 from skdsmle.solvers.parameters import (
     RandomState,
     as_seed,
+    check_flag,
     check_number,
     check_option,
     column_names,
@@ -137,8 +138,7 @@ class ErrorsInVariables(MeasurementErrorEstimator):
         self._check_common()
         check_option(self.integration, "integration", ("auto", "sigma_points", "monte_carlo"))
         check_number(self.n_atoms, "n_atoms", also=[None])
-        if not isinstance(self.refine, bool | np.bool_):
-            raise ValueError(f"refine must be True or False; got {self.refine!r}.")
+        check_flag(self.refine, "refine")
         if self.basis is not None and not hasattr(self.basis, "transform"):
             raise ValueError(
                 "basis must be a scikit-learn transformer, such as PolynomialFeatures; wrap a "

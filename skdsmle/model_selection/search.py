@@ -232,7 +232,8 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
                 "criterion='variance_matching' needs a model of measurement error, which "
                 f"{type(step).__name__} does not have. Use 'cv' or 'sdof'."
             )
-        if self.criterion not in {"auto", "cv"} and not (self.cv is self.scoring is None):
+        holds_out = self.cv is not None or self.scoring is not None
+        if holds_out and self.criterion not in {"auto", "cv"}:
             raise ValueError(
                 f"criterion={self.criterion!r} holds no rows out, so it takes no cv and no scoring."
             )

@@ -18,12 +18,16 @@ def match_variances(
     The gap is seldom positive, so it may only creep towards zero as h grows. Gaps close to the
     least therefore tie with it, and the smallest h wins.
     """
-    curve, gaps, relative = DofCurve(prepared.scale, estimator.kernel_scale), {}, {}
+    curve = DofCurve(prepared.scale, estimator.kernel_scale)
+    gaps: dict[float, np.ndarray] = {}
+    relative: dict[float, np.ndarray] = {}
 
     def fit(h: float | str) -> float:
-        estimator.set_params(h=h)._fit_prepared(prepared, with_sdof=False)
-        gaps[h], relative[h] = estimator.variance_gap_, estimator._relative_gaps
-        return estimator.h_
+        if h in gaps:
+            return float(h)
+        fitted = estimator.set_params(h=h)._fit_prepared(prepared, with_sdof=False)
+        gaps[fitted.h_], relative[fitted.h_] = fitted.variance_gap_, fitted._relative_gaps
+        return fitted.h_
 
     if h_grid is None:
         # On many rows the range starts at kernels so narrow that they isolate the rows.

@@ -14,6 +14,11 @@ def check_option(value: object, name: str, options: tuple[str, ...]) -> None:
         raise ValueError(f"{name} must be one of {options}; got {value!r}.")
 
 
+def check_flag(value: object, name: str) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False; got {value!r}.")
+
+
 def check_number(
     value: Any,
     name: str,

@@ -17,6 +17,7 @@ from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
 from skdsmle.solvers.parameters import (
     RandomState,
     as_seed,
+    check_flag,
     check_number,
     check_option,
     column_names,
@@ -217,8 +218,7 @@ class DSBivariateSurvival(SmoothedEstimator):
         check_number(self.tol, "tol", least=0, integer=False, also=["auto"])
         check_number(self.max_iter, "max_iter")
         check_option(self.integration, "integration", ("auto", "grid"))
-        if not isinstance(self.refine, bool | np.bool_):
-            raise ValueError(f"refine must be True or False; got {self.refine!r}.")
+        check_flag(self.refine, "refine")
         return Pairs.from_arrays(*check_pairs(self, X, y, reset=True), sample_weight)
 
     def _fit_prepared(self, pairs: Pairs, *, with_sdof: bool = True) -> Self:
