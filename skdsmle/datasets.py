@@ -7,7 +7,7 @@ sampler for `replicate`.
 import numpy as np
 from scipy.special import expit
 
-from skdsmle.solvers.parameters import RandomState, as_seed, check_number
+from skdsmle.core.parameters import RandomState, as_seed, check_number
 
 __all__ = [
     "make_censored_pairs",

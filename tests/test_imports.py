@@ -1,7 +1,25 @@
-"""The package works with its runtime dependencies alone."""
+"""Imports run one way, and the package works with its runtime dependencies alone."""
 
+import ast
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
+
+import skdsmle
+
+# A package may import those of earlier layers only.
+LAYERS = [
+    {"core"},
+    {"inference", "smoothing", "datasets"},
+    {"distributions"},
+    {"solvers"},
+    {"disparity", "measurement_error", "mixture", "survival"},
+    {"model_selection"},
+    {"plot", "simulation"},
+]
+ROOT = Path(skdsmle.__file__).parent
 
 # The hook refuses optional packages as a clean environment would, whatever is installed here.
 WITHOUT_EXTRAS = """
@@ -45,3 +63,21 @@ def test_without_extras_all_but_drawing_works_and_drawing_names_its_extra():
 
 def test_importing_leaves_an_installed_matplotlib_alone():
     assert run("import sys, skdsmle, skdsmle.plot; print('matplotlib' in sys.modules)") == "False\n"
+
+
+def imported_packages(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("skdsmle."):
+            yield node.module.split(".")[1]
+
+
+@pytest.mark.parametrize("package", sorted(set().union(*LAYERS)))
+def test_a_package_imports_only_from_the_layers_below_it(package):
+    level = next(level for level, layer in enumerate(LAYERS) if package in layer)
+    allowed = {package}.union(*LAYERS[:level])
+    for path in [*ROOT.glob(f"{package}/**/*.py"), *ROOT.glob(f"{package}.py")]:
+        assert set(imported_packages(path)) <= allowed, path
+
+
+def test_every_package_has_a_layer():
+    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} <= set().union(*LAYERS)

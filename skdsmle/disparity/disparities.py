@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from skdsmle.solvers.parameters import check_option
+from skdsmle.core.parameters import check_option
 
 Function = Callable[[np.ndarray], np.ndarray]
 

@@ -14,8 +14,17 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from skdsmle.core.base import SmoothedEstimator
+from skdsmle.core.parameters import (
+    RandomState,
+    as_seed,
+    check_number,
+    check_option,
+    column_names,
+)
+from skdsmle.core.rows import check_weights
+from skdsmle.core.threads import block_threads
 from skdsmle.disparity.disparities import Disparity, Function
-from skdsmle.disparity.families import Family, find_distribution
 from skdsmle.disparity.laws import NormalLaw, ProductLaw, squared_distances
 from skdsmle.disparity.models import ColumnModel, Fit, NormalModel
 from skdsmle.disparity.settings import METHODS, Settings
@@ -25,20 +34,11 @@ from skdsmle.disparity.standard_errors import (
     normal_vector_covariances,
     quantile_summary,
 )
+from skdsmle.distributions.families import Family, find_distribution
 from skdsmle.inference import Summary
 from skdsmle.inference.summary import check_variances
 from skdsmle.smoothing.kernel import is_auto
-from skdsmle.smoothing.protocol import SmoothedEstimator
-from skdsmle.smoothing.rows import check_weights
 from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
-from skdsmle.solvers.parameters import (
-    RandomState,
-    as_seed,
-    check_number,
-    check_option,
-    column_names,
-)
-from skdsmle.solvers.threads import block_threads
 
 _AUTO_TAIL = 0.025  # the share of the fitted law that contamination="auto" would flag
 _AUTO_RIM = 0.005  # the least share of the rows that it flags

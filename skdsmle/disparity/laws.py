@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import chdtri
 from scipy.stats import qmc
 
-from skdsmle.disparity.families import Family
-from skdsmle.smoothing.rows import slices
+from skdsmle.core.rows import slices
+from skdsmle.distributions.families import Family
 
 _N_LEVELS = 2**13
 

@@ -7,18 +7,18 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skdsmle.disparity.cells import Column
+from skdsmle.core.columns import Columns, check_spread, find_columns
+from skdsmle.core.rows import Rows
 from skdsmle.disparity.disparities import Disparity
-from skdsmle.disparity.families import Family
-from skdsmle.disparity.family_fit import fit_column
-from skdsmle.disparity.family_starts import family_starts
-from skdsmle.disparity.normal_fit import Held, fit_normal
-from skdsmle.disparity.normal_starts import Starts, normal_starts
+from skdsmle.disparity.normal.fit import Held, fit_normal
+from skdsmle.disparity.normal.starts import Starts, normal_starts
 from skdsmle.disparity.settings import Settings, Solution
-from skdsmle.smoothing.columns import Columns, check_spread, find_columns
+from skdsmle.disparity.univariate.cells import Column
+from skdsmle.disparity.univariate.fit import fit_column
+from skdsmle.disparity.univariate.starts import family_starts
+from skdsmle.distributions.families import Family
 from skdsmle.smoothing.kernel import Kernel, Scale
 from skdsmle.smoothing.rounding import rounding_variance
-from skdsmle.smoothing.rows import Rows
 
 MAX_NORMAL_COLUMNS = 500
 

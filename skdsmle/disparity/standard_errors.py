@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import ndtri
 
-from skdsmle.disparity.families import Family
 from skdsmle.disparity.laws import ProductLaw
+from skdsmle.distributions.families import Family
 from skdsmle.inference import Summary
 from skdsmle.inference.summary import check_alpha
 from skdsmle.smoothing.sobol import sobol_levels

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from skdsmle.core.stacks import invert, weighted_mean
 from skdsmle.measurement_error.sample import Sample
 from skdsmle.smoothing.cells import cell_labels
-from skdsmle.smoothing.stacks import invert, weighted_mean
-from skdsmle.solvers.gradient_function import Mixing, NodeLikelihood, PeakFinder
-from skdsmle.solvers.mixing import MAX_ATOMS, STEPS, Solution, solve_mixing
-from skdsmle.solvers.mixing_em import slide
+from skdsmle.solvers.npmle.em import slide
+from skdsmle.solvers.npmle.gradient_function import Mixing, NodeLikelihood, PeakFinder
+from skdsmle.solvers.npmle.solve import MAX_ATOMS, STEPS, Solution, solve_mixing
 
 SOLVERS = (*STEPS, "thesis")
 # By the number of smoothed columns: h at 200 rows, and the least h.

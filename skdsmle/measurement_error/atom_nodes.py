@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from skdsmle.core.rows import systematic_sample
+from skdsmle.core.stacks import invert, of_rows, times
 from skdsmle.measurement_error.sample import Sample
 from skdsmle.smoothing.cells import cell_labels, centroids
 from skdsmle.smoothing.kernel import Kernel
 from skdsmle.smoothing.nodes import make_nodes, nodes_about
-from skdsmle.smoothing.rows import systematic_sample
-from skdsmle.smoothing.stacks import invert, of_rows, times
-from skdsmle.solvers.gradient_function import NodeLikelihood
+from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
 
 _FEW_NODES = 3000  # more than these are merged
 _MOST_NODES = 8000

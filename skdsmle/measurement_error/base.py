@@ -9,15 +9,15 @@ from scipy.special import ndtr
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from skdsmle.core.base import SmoothedEstimator
+from skdsmle.core.parameters import check_number, column_names, position_of
+from skdsmle.core.rows import slices
+from skdsmle.core.stacks import weighted_mean
 from skdsmle.measurement_error.error_model import Covariates, ErrorModel
 from skdsmle.measurement_error.reduction import Reduction
 from skdsmle.measurement_error.sample import Sample
 from skdsmle.smoothing.kernel import Kernel, is_auto
-from skdsmle.smoothing.protocol import SmoothedEstimator
-from skdsmle.smoothing.rows import slices
 from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
-from skdsmle.smoothing.stacks import weighted_mean
-from skdsmle.solvers.parameters import check_number, column_names, position_of
 
 
 class MeasurementErrorEstimator(SmoothedEstimator):

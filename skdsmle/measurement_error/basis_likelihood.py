@@ -12,16 +12,16 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri
 
+from skdsmle.core.rows import slices
+from skdsmle.core.stacks import invert, of_rows, times
+from skdsmle.distributions.gaussians import normalise
 from skdsmle.measurement_error.components import Law, Parameters, View
 from skdsmle.measurement_error.design import Basis
 from skdsmle.measurement_error.error_model import Covariates
 from skdsmle.measurement_error.law_search import normal_law
 from skdsmle.measurement_error.likelihood import Likelihood, Regressors, Smoothing, Terms
 from skdsmle.measurement_error.problem import Problem
-from skdsmle.smoothing.gaussians import normalise
-from skdsmle.smoothing.rows import slices
 from skdsmle.smoothing.sobol import sobol_levels
-from skdsmle.smoothing.stacks import invert, of_rows, times
 
 MAX_NUMBERS = 10**8
 _REACH = 5.0  # of the even draws, in posterior sds

@@ -7,7 +7,7 @@ error therefore keeps its value, and has a finite density.
 
 import numpy as np
 
-from skdsmle.smoothing.stacks import congruent
+from skdsmle.core.stacks import congruent
 
 _RESOLUTION = 2.0  # in kernel variances: atoms lie too far apart for the kernel alone to join them
 

@@ -10,9 +10,9 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 
+from skdsmle.core.parameters import RandomState
 from skdsmle.measurement_error.regression_base import ErrorsInVariables
 from skdsmle.measurement_error.sources import Column
-from skdsmle.solvers.parameters import RandomState
 
 
 class DSErrorsInVariablesClassifier(ClassifierMixin, ErrorsInVariables):

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from skdsmle.smoothing.stacks import invert, times
+from skdsmle.core.stacks import invert, times
 
 
 @dataclass(frozen=True)

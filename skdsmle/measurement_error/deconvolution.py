@@ -12,16 +12,16 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
+from skdsmle.core.parameters import RandomState, as_seed, check_option, column_names
+from skdsmle.core.rows import check_weights
+from skdsmle.core.threads import block_threads
 from skdsmle.measurement_error.atom_fit import SOLVERS, deconvolution_h, fit_atoms, log_likelihood
 from skdsmle.measurement_error.atom_nodes import smoothed_likelihood
 from skdsmle.measurement_error.base import MeasurementErrorEstimator
 from skdsmle.measurement_error.denoising import Denoiser
 from skdsmle.measurement_error.sample import Sample
 from skdsmle.measurement_error.sources import Column, read_sources
-from skdsmle.smoothing.rows import check_weights
-from skdsmle.solvers.gradient_function import Mixing, NodeLikelihood
-from skdsmle.solvers.parameters import RandomState, as_seed, check_option, column_names
-from skdsmle.solvers.threads import block_threads
+from skdsmle.solvers.npmle.gradient_function import Mixing, NodeLikelihood
 
 
 class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator):

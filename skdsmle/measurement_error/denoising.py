@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from skdsmle.core.rows import slices
+from skdsmle.core.stacks import invert, of_rows, times
+from skdsmle.core.threads import map_blocks
 from skdsmle.measurement_error.blur import blurred_errors
 from skdsmle.measurement_error.error_model import Covariates
 from skdsmle.measurement_error.reduction import Reduction
-from skdsmle.smoothing.rows import slices
-from skdsmle.smoothing.stacks import invert, of_rows, times
-from skdsmle.solvers.gradient_function import Mixing, NodeLikelihood
-from skdsmle.solvers.threads import map_blocks
+from skdsmle.solvers.npmle.gradient_function import Mixing, NodeLikelihood
 
 _REACH = 9.0  # sds, beyond which all atoms together add under exp(-40)
 _LONELY = -12.0  # a log sum beside which that would show

@@ -9,8 +9,8 @@ from sklearn.base import clone
 from sklearn.utils import check_array
 from sklearn.utils.validation import has_fit_parameter
 
-from skdsmle.smoothing.columns import check_spread, find_columns
-from skdsmle.smoothing.rows import Rows
+from skdsmle.core.columns import check_spread, find_columns
+from skdsmle.core.rows import Rows
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import Self
 
 import numpy as np
 
+from skdsmle.core.stacks import of_rows
 from skdsmle.inference.sandwich import NUDGE
 from skdsmle.measurement_error.sources import Sources
-from skdsmle.smoothing.stacks import of_rows
 
 MAX_NOISY = 30
 _DOF_PER_SHIFT = 10

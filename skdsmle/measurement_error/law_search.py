@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.cluster import kmeans_plusplus
 
+from skdsmle.core.stacks import times, weighted_mean
 from skdsmle.measurement_error.components import Law, Parameters, View
 from skdsmle.measurement_error.likelihood import Likelihood, Regressors
-from skdsmle.smoothing.stacks import times, weighted_mean
 
 _ROUGH = 0.004  # the tolerance of a fit that is only compared, against a component's price
 _FIRST_LOOK = 12  # iterations

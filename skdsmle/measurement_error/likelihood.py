@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from skdsmle.core.stacks import of_rows
 from skdsmle.measurement_error.components import Parameters
 from skdsmle.measurement_error.outcomes import Outcomes
-from skdsmle.smoothing.stacks import of_rows
 from skdsmle.solvers.scoring import Summit, maximise
 
 

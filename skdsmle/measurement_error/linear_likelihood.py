@@ -10,12 +10,12 @@ from typing import Self
 
 import numpy as np
 
+from skdsmle.core.rows import slices
+from skdsmle.core.stacks import times
+from skdsmle.distributions.gaussians import normalise
 from skdsmle.measurement_error.components import Parameters, Predictor, View
 from skdsmle.measurement_error.likelihood import Likelihood, Regressors, Smoothing, Terms
-from skdsmle.smoothing.gaussians import normalise
 from skdsmle.smoothing.nodes import Nodes, nodes_about
-from skdsmle.smoothing.rows import slices
-from skdsmle.smoothing.stacks import times
 
 _CHEAP = 1500  # nodes
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp
 
+from skdsmle.core.rows import slices
+from skdsmle.distributions.gaussians import normalise
 from skdsmle.measurement_error.basis_likelihood import Draws, draw_count
 from skdsmle.measurement_error.blur import blurred_errors
 from skdsmle.measurement_error.components import Law, Predictor, View
@@ -13,8 +15,6 @@ from skdsmle.measurement_error.design import Basis
 from skdsmle.measurement_error.error_model import Covariates
 from skdsmle.measurement_error.reduction import Reduction
 from skdsmle.measurement_error.responses import Response
-from skdsmle.smoothing.gaussians import normalise
-from skdsmle.smoothing.rows import slices
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from typing import Self
 import numpy as np
 from scipy.special import chdtr
 
+from skdsmle.core.columns import check_spread, find_columns
+from skdsmle.core.rows import Rows
+from skdsmle.core.stacks import weighted_mean
 from skdsmle.measurement_error.error_model import Covariates
-from skdsmle.smoothing.columns import check_spread, find_columns
 from skdsmle.smoothing.kernel import Scale, check_reach
-from skdsmle.smoothing.rows import Rows
-from skdsmle.smoothing.stacks import weighted_mean
 
 _DEPENDENT = 1e-11  # eigenvalues of the correlation matrix that are rounding, of float32 too
 

@@ -11,6 +11,16 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from skdsmle.core.parameters import (
+    RandomState,
+    as_seed,
+    check_flag,
+    check_number,
+    check_option,
+    column_names,
+)
+from skdsmle.core.rows import check_weights
+from skdsmle.core.threads import block_threads
 from skdsmle.inference import Summary
 from skdsmle.measurement_error.base import MeasurementErrorEstimator
 from skdsmle.measurement_error.components import Law
@@ -28,16 +38,6 @@ from skdsmle.measurement_error.regression_fit import (
 from skdsmle.measurement_error.responses import RESPONSES
 from skdsmle.measurement_error.sample import Sample
 from skdsmle.measurement_error.sources import Column, ColumnFinder, read_sources
-from skdsmle.smoothing.rows import check_weights
-from skdsmle.solvers.parameters import (
-    RandomState,
-    as_seed,
-    check_flag,
-    check_number,
-    check_option,
-    column_names,
-)
-from skdsmle.solvers.threads import block_threads
 
 _OVERSTATED = 4  # standard errors
 

@@ -5,6 +5,8 @@ from itertools import chain
 
 import numpy as np
 
+from skdsmle.core.rows import systematic_sample
+from skdsmle.core.stacks import weighted_mean
 from skdsmle.measurement_error.basis_likelihood import BasisLikelihood, draw_count
 from skdsmle.measurement_error.blur import blurred_errors
 from skdsmle.measurement_error.components import Law, Parameters
@@ -17,8 +19,6 @@ from skdsmle.measurement_error.problem import Problem
 from skdsmle.measurement_error.refinement import Root, refine
 from skdsmle.measurement_error.scores import ConditionalScore, CorrectedScore
 from skdsmle.smoothing.kernel import Kernel
-from skdsmle.smoothing.rows import systematic_sample
-from skdsmle.smoothing.stacks import weighted_mean
 from skdsmle.solvers.scoring import Summit
 
 MAX_COMPONENTS = 8

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, check_array
 
+from skdsmle.core.parameters import RandomState, check_number, check_option
 from skdsmle.measurement_error.regression_base import ErrorsInVariables
 from skdsmle.measurement_error.sources import Column
-from skdsmle.solvers.parameters import RandomState, check_number, check_option
 
 
 class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):

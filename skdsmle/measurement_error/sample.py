@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skdsmle.core.rows import Rows
 from skdsmle.measurement_error.error_model import Covariates, ErrorModel
 from skdsmle.measurement_error.reduction import ExactRegression, Reduction, reduced_scale
 from skdsmle.measurement_error.sources import Sources
 from skdsmle.measurement_error.suspicions import warn_of_imputation, warn_of_scaling
 from skdsmle.smoothing.kernel import Scale
-from skdsmle.smoothing.rows import Rows
 
 
 @dataclass(frozen=True)

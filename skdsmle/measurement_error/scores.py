@@ -8,13 +8,13 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import brentq
 
+from skdsmle.core.rows import slices
+from skdsmle.core.stacks import of_rows, times
+from skdsmle.core.threads import map_blocks
+from skdsmle.distributions.gaussians import normalise
 from skdsmle.measurement_error.components import Law, Predictor, View
 from skdsmle.measurement_error.likelihood import Regressors
 from skdsmle.measurement_error.outcomes import LEAST_VARIANCE
-from skdsmle.smoothing.gaussians import normalise
-from skdsmle.smoothing.rows import slices
-from skdsmle.smoothing.stacks import of_rows, times
-from skdsmle.solvers.threads import map_blocks
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from skdsmle.solvers.parameters import check_number, column_names
+from skdsmle.core.parameters import check_number, column_names
 
 Column = str | int
 

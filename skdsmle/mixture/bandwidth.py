@@ -6,9 +6,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from skdsmle.core.algebra import Full
+from skdsmle.distributions.gaussians import Gaussians, Mixture, n_monomials, normalise
 from skdsmle.mixture.covariance_types import CovarianceType
-from skdsmle.smoothing.algebra import Full
-from skdsmle.smoothing.gaussians import Gaussians, Mixture, n_monomials, normalise
 from skdsmle.smoothing.kernel import Kernel, least_variance
 
 Result = TypeVar("Result")

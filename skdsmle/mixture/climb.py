@@ -4,10 +4,10 @@ from functools import partial
 
 import numpy as np
 
+from skdsmle.distributions.gaussians import Mixture
 from skdsmle.mixture.em import Model
 from skdsmle.mixture.search import GROWTH, N_FINALISTS
 from skdsmle.mixture.settings import Settings
-from skdsmle.smoothing.gaussians import Mixture
 from skdsmle.smoothing.nodes import Nodes
 from skdsmle.solvers.fixed_point import Ascent
 from skdsmle.solvers.multistart import race

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skdsmle.smoothing.algebra import Diagonal, Full
+from skdsmle.core.algebra import Diagonal, Full
 from skdsmle.smoothing.kernel import Shape
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from skdsmle.smoothing.algebra import Full
-from skdsmle.smoothing.columns import Columns
-from skdsmle.smoothing.gaussians import Gaussians, Mixture, normalise
+from skdsmle.core.algebra import Full
+from skdsmle.core.columns import Columns
+from skdsmle.core.rows import Rows
+from skdsmle.core.threads import block_threads, map_blocks
+from skdsmle.distributions.gaussians import Gaussians, Mixture, normalise
 from skdsmle.smoothing.nodes import make_nodes
-from skdsmle.smoothing.rows import Rows
-from skdsmle.solvers.threads import block_threads, map_blocks
 
 
 def row_terms(gaussians: Gaussians, *, tied: bool = False) -> Callable[[np.ndarray], np.ndarray]:

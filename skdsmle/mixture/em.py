@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from skdsmle.distributions.gaussians import Gaussians, Mixture, n_monomials
 from skdsmle.mixture.covariance_types import CovarianceType
 from skdsmle.mixture.expectation import Expectation, LaplaceExpectation, Moments, TiedExpectation
 from skdsmle.mixture.given import Given
-from skdsmle.smoothing.gaussians import Gaussians, Mixture, n_monomials
 from skdsmle.smoothing.nodes import Nodes
 from skdsmle.solvers.fixed_point import Map, Update
 

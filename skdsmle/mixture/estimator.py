@@ -11,6 +11,12 @@ from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from skdsmle.core.base import SmoothedEstimator
+from skdsmle.core.columns import Columns, check_spread, find_columns
+from skdsmle.core.parameters import RandomState, as_seed, check_number, column_names
+from skdsmle.core.rows import Rows, check_weights
+from skdsmle.core.threads import block_threads
+from skdsmle.distributions.gaussians import Gaussians, Mixture
 from skdsmle.inference import Summary
 from skdsmle.mixture.covariance_types import COVARIANCE_TYPES, CovarianceType
 from skdsmle.mixture.density import Density, draw
@@ -19,14 +25,8 @@ from skdsmle.mixture.given import Given, Reader
 from skdsmle.mixture.layout import Layout
 from skdsmle.mixture.settings import Settings, check_parameters
 from skdsmle.mixture.standard_errors import summarise
-from skdsmle.smoothing.columns import Columns, check_spread, find_columns
-from skdsmle.smoothing.gaussians import Gaussians, Mixture
 from skdsmle.smoothing.kernel import MAX_FULL_COLUMNS, Scale, is_auto
-from skdsmle.smoothing.protocol import SmoothedEstimator
-from skdsmle.smoothing.rows import Rows, check_weights
 from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
-from skdsmle.solvers.parameters import RandomState, as_seed, check_number, column_names
-from skdsmle.solvers.threads import block_threads
 
 _PATIENCE = 3  # numbers of components past the best, after which the search by BIC stops
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skdsmle.smoothing.algebra import Full
-from skdsmle.smoothing.gaussians import Gaussians, monomials, n_monomials, normalise
+from skdsmle.core.algebra import Full
+from skdsmle.core.threads import map_blocks
+from skdsmle.distributions.gaussians import Gaussians, monomials, n_monomials, normalise
 from skdsmle.smoothing.laplace import local_laplace
 from skdsmle.smoothing.nodes import Nodes
-from skdsmle.solvers.threads import map_blocks
 
 _BLOCK = 2**18  # numbers in a block's largest array
 _CACHE = 2**22  # monomials that are worth keeping between iterations

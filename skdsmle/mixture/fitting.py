@@ -9,6 +9,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skdsmle.core.algebra import Full
+from skdsmle.distributions.gaussians import Mixture
 from skdsmle.mixture.bandwidth import (
     BLURRED,
     Widths,
@@ -23,8 +25,6 @@ from skdsmle.mixture.climb import climb
 from skdsmle.mixture.em import Model
 from skdsmle.mixture.search import Candidates, find_candidates
 from skdsmle.mixture.settings import Settings
-from skdsmle.smoothing.algebra import Full
-from skdsmle.smoothing.gaussians import Mixture
 from skdsmle.smoothing.kernel import Kernel, Scale
 from skdsmle.smoothing.nodes import Nodes, make_nodes
 

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from skdsmle.core.algebra import Full
+from skdsmle.distributions.gaussians import Mixture
 from skdsmle.mixture.covariance_types import CovarianceType
-from skdsmle.smoothing.algebra import Full
-from skdsmle.smoothing.gaussians import Mixture
 from skdsmle.smoothing.kernel import Kernel, is_positive_definite
 
 Values = dict[int, np.ndarray]

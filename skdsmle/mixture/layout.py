@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from skdsmle.distributions.gaussians import Mixture
 from skdsmle.mixture.covariance_types import CovarianceType
-from skdsmle.smoothing.gaussians import Mixture
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import entr
 
+from skdsmle.core.algebra import Full
+from skdsmle.core.rows import slices
+from skdsmle.distributions.gaussians import Gaussians, Mixture, normalise
 from skdsmle.mixture.density import row_terms
-from skdsmle.smoothing.algebra import Full
-from skdsmle.smoothing.gaussians import Gaussians, Mixture, normalise
 from skdsmle.smoothing.nodes import Nodes
-from skdsmle.smoothing.rows import slices
 
 _N_MERGES = 4
 

@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
+from skdsmle.distributions.gaussians import Mixture
 from skdsmle.mixture.em import Model
 from skdsmle.mixture.expectation import Expectation
 from skdsmle.mixture.given import Given
 from skdsmle.mixture.moves import Neighbourhood
 from skdsmle.mixture.settings import Settings
 from skdsmle.mixture.starts import nearest, partitions
-from skdsmle.smoothing.gaussians import Mixture
 from skdsmle.smoothing.kernel import Kernel
 from skdsmle.smoothing.nodes import Nodes
 from skdsmle.solvers.fixed_point import Ascent

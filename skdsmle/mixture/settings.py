@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from skdsmle.core.parameters import check_number, check_option
 from skdsmle.mixture.covariance_types import COVARIANCE_TYPES, CovarianceType
 from skdsmle.mixture.given import Given
 from skdsmle.mixture.starts import INIT_PARAMS
 from skdsmle.smoothing.nodes import INTEGRATIONS
-from skdsmle.solvers.parameters import check_number, check_option
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import ndtri
 
+from skdsmle.distributions.gaussians import Gaussians, Mixture, normalise
 from skdsmle.inference import Summary
 from skdsmle.inference.sandwich import sandwich, transform_covariance
 from skdsmle.inference.summary import check_variances
 from skdsmle.mixture.bandwidth import variance_floors
 from skdsmle.mixture.layout import Layout
-from skdsmle.smoothing.gaussians import Gaussians, Mixture, normalise
 from skdsmle.smoothing.nodes import Nodes, monte_carlo_nodes, sigma_point_nodes
 from skdsmle.smoothing.sobol import sobol_levels
 

@@ -7,17 +7,17 @@ import numpy as np
 from scipy.special import ndtri
 from sklearn.utils.validation import check_is_fitted
 
+from skdsmle.core.rows import Rows, slices
+from skdsmle.core.threads import block_threads, map_blocks
 from skdsmle.disparity import DSMinDisparity
 from skdsmle.disparity.laws import NormalLaw, ProductLaw
+from skdsmle.distributions.gaussians import Gaussians, Mixture
 from skdsmle.mixture import DSMixture
 from skdsmle.mixture.covariance_types import COVARIANCE_TYPES
 from skdsmle.mixture.layout import Layout
 from skdsmle.mixture.standard_errors import scores
-from skdsmle.smoothing.gaussians import Gaussians, Mixture
 from skdsmle.smoothing.rounding import rounding_variance
-from skdsmle.smoothing.rows import Rows, slices
 from skdsmle.smoothing.sobol import sobol_levels
-from skdsmle.solvers.threads import block_threads, map_blocks
 
 
 def density_of(estimator: Any) -> "GaussianDensity | ProductDensity":

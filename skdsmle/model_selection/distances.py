@@ -8,6 +8,9 @@ from scipy.spatial.distance import cdist
 from scipy.special import ndtri
 from sklearn.utils import check_array
 
+from skdsmle.core.columns import check_spread, find_columns
+from skdsmle.core.parameters import check_number
+from skdsmle.core.rows import Rows, slices
 from skdsmle.disparity.laws import squared_distances
 from skdsmle.model_selection.densities import (
     Clouds,
@@ -15,11 +18,8 @@ from skdsmle.model_selection.densities import (
     density_of,
 )
 from skdsmle.model_selection.pipelines import unwrap
-from skdsmle.smoothing.columns import check_spread, find_columns
 from skdsmle.smoothing.kernel import Scale, is_auto
-from skdsmle.smoothing.rows import Rows, slices
 from skdsmle.smoothing.sobol import sobol_levels
-from skdsmle.solvers.parameters import check_number
 
 H_PER_COLUMN = 0.08  # keeps a few degrees of freedom in one column, and the kernel useful in many
 _EXACT_ROWS = 8192

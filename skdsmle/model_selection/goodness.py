@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtrc
 
+from skdsmle.core.rows import Rows, slices
 from skdsmle.model_selection.densities import density_of, waves
 from skdsmle.model_selection.distances import H_PER_COLUMN, kernel_frequencies
 from skdsmle.model_selection.pipelines import unwrap
-from skdsmle.smoothing.rows import Rows, slices
 
 MAX_PARAMETERS = 1500
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from skdsmle.model_selection.protocols import Prepared
 from skdsmle.model_selection.sdof_range import DofCurve
-from skdsmle.smoothing.protocol import Prepared
 
 _CLOSE = 0.05  # in error variances
 

@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from skdsmle.core.parameters import check_number
 from skdsmle.model_selection import BandwidthSearch
 from skdsmle.model_selection.pipelines import last_step, unwrap
 from skdsmle.model_selection.sdof_range import LEAST_DOF, LEAST_ROWS_PER_DOF
 from skdsmle.plot.display import Artist, Axes, Display, label_axes
-from skdsmle.solvers.parameters import check_number
 
 _DIGIT_INCHES = 0.1
 

@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.utils import check_consistent_length, column_or_1d
 
+from skdsmle.core.rows import check_weights
 from skdsmle.inference import Summary
 from skdsmle.measurement_error import DSErrorsInVariables, DSErrorsInVariablesClassifier
 from skdsmle.plot.covariates import find_covariate
 from skdsmle.plot.display import Artist, Axes, Display, label_axes
 from skdsmle.plot.inputs import Column, Fitted
 from skdsmle.plot.marks import draw_rows, some_rows
-from skdsmle.smoothing.rows import check_weights
 
 _MOST_BARS = 100
 

@@ -1,7 +1,7 @@
 """Which covariate of a measurement-error estimator to draw."""
 
+from skdsmle.core.parameters import position_of
 from skdsmle.plot.inputs import Column, Fitted
-from skdsmle.solvers.parameters import position_of
 
 
 def find_covariate(fitted: Fitted, column: Column | None) -> tuple[int, str]:

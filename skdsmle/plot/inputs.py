@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from skdsmle.core.parameters import column_names, position_of
+from skdsmle.core.rows import check_weights
 from skdsmle.model_selection.pipelines import unwrap
-from skdsmle.smoothing.rows import check_weights
-from skdsmle.solvers.parameters import column_names, position_of
 
 Column = int | str
 

@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 from scipy.stats import norm
 
+from skdsmle.core.rows import slices
 from skdsmle.mixture import DSMixture
 from skdsmle.plot.display import Artist, Axes, Display, label_axes
 from skdsmle.plot.inputs import Fitted
 from skdsmle.plot.marks import draw_surface
 from skdsmle.smoothing.grid import spread_on_grid
-from skdsmle.smoothing.rows import slices
 
 _EXACT_ROWS = 2000  # distinct values, past which near ones are pooled
 _SPIKES = 300  # distinct values, up to which each is a mean of the default grid

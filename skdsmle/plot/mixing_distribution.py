@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skdsmle.core.rows import check_weights
 from skdsmle.measurement_error import (
     DSDeconvolution,
     DSErrorsInVariables,
@@ -14,7 +15,6 @@ from skdsmle.measurement_error import (
 from skdsmle.plot.covariates import find_covariate
 from skdsmle.plot.display import Artist, Axes, Display, label_axes
 from skdsmle.plot.inputs import Column, Fitted
-from skdsmle.smoothing.rows import check_weights
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

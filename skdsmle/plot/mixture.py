@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 from scipy.stats import norm
 from sklearn.mixture import GaussianMixture
 
+from skdsmle.distributions.gaussians import Mixture
 from skdsmle.mixture import DSMixture
 from skdsmle.mixture.covariance_types import COVARIANCE_TYPES
 from skdsmle.plot.display import Artist, Axes, Display, label_axes
 from skdsmle.plot.inputs import Column, Fitted, find_columns
 from skdsmle.plot.marks import draw_histogram, draw_rows, ellipse
-from skdsmle.smoothing.gaussians import Mixture
 
 _SHARES = (0.5, 0.95)
 

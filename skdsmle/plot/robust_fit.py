@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skdsmle.core.parameters import check_number
 from skdsmle.disparity import DSMinDisparity
 from skdsmle.plot.display import Artist, Axes, Display, label_axes
 from skdsmle.plot.inputs import Column, Fitted, find_columns
 from skdsmle.plot.marks import draw_histogram, draw_rows, ellipse, some_rows
-from skdsmle.solvers.parameters import check_number
 
 _SHARE = 0.975
 _TAILS = (0.01, 0.99)

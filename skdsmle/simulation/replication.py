@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from skdsmle.core.parameters import RandomState, as_seed, check_number
 from skdsmle.inference.summary import check_alpha
 from skdsmle.mixture.labels import AnyMixture, named_parameters
 from skdsmle.simulation.performance import Performance
 from skdsmle.simulation.running import run_all, run_one
 from skdsmle.simulation.statistics import Statistic, innermost
 from skdsmle.simulation.trials import Outcome, Record, Trial
-from skdsmle.solvers.parameters import RandomState, as_seed, check_number
 
 Sampler = Callable[[np.random.Generator], Any]
 

@@ -8,6 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import indexable
 
+from skdsmle.core.base import SmoothedEstimator
+from skdsmle.core.parameters import RandomState, as_seed, check_number
+from skdsmle.core.rows import check_weights
 from skdsmle.inference import Summary
 from skdsmle.inference.summary import check_alpha
 from skdsmle.mixture.labels import AnyMixture, named_parameters
@@ -16,9 +19,6 @@ from skdsmle.model_selection.pipelines import take_rows
 from skdsmle.simulation.running import run_all
 from skdsmle.simulation.statistics import Statistic, estimates_of, innermost
 from skdsmle.simulation.trials import Outcome, Record, Trial
-from skdsmle.smoothing.protocol import SmoothedEstimator
-from skdsmle.smoothing.rows import check_weights
-from skdsmle.solvers.parameters import RandomState, as_seed, check_number
 
 
 @dataclass(frozen=True, repr=False, eq=False)

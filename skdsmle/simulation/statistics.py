@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from skdsmle.core.base import SmoothedEstimator
+from skdsmle.core.parameters import column_names
 from skdsmle.inference import Summary
 from skdsmle.mixture.labels import AnyMixture, named_parameters
 from skdsmle.model_selection.pipelines import unwrap
-from skdsmle.smoothing.protocol import SmoothedEstimator
-from skdsmle.solvers.parameters import column_names
 
 Statistic = Callable[[Any], Any]
 

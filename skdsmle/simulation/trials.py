@@ -12,6 +12,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 
+from skdsmle.core.threads import SharedContext
 from skdsmle.mixture.labels import AnyMixture, align, relabelled
 from skdsmle.model_selection.pipelines import weight_argument
 from skdsmle.simulation.statistics import (
@@ -21,7 +22,6 @@ from skdsmle.simulation.statistics import (
     estimates_of,
     innermost,
 )
-from skdsmle.solvers.threads import SharedContext
 
 _this_thread = threading.local()
 

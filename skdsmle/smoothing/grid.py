@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skdsmle.smoothing.rows import slices
+from skdsmle.core.rows import slices
 
 # With a spacing of one kernel sd the trapezoid rule errs by exp(-2 pi^2), and the normal mass
 # beyond five spacings is of the same order.

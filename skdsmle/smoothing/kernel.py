@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
-from skdsmle.smoothing.columns import Columns
+from skdsmle.core.columns import Columns
+from skdsmle.core.rows import Rows, slices
 from skdsmle.smoothing.rounding import rounding_variance
-from skdsmle.smoothing.rows import Rows, slices
 from skdsmle.smoothing.scale import local_covariance
 
 Shape = Literal["full", "diag", "spherical"]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
+from skdsmle.core.rows import systematic_sample
 from skdsmle.smoothing import grid
-from skdsmle.smoothing.rows import systematic_sample
 
 INTEGRATIONS = ("auto", "grid", "sigma_points", "monte_carlo", "laplace")
 MAX_GRID_NODES = 10**7

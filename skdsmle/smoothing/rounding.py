@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skdsmle.smoothing.rows import Rows
+from skdsmle.core.rows import Rows
 
 _HEAP_RATIO = 5  # a value this much more frequent than both neighbours is a heap
 

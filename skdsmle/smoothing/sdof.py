@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 from sklearn.utils import check_array
 
-from skdsmle.smoothing.columns import check_spread, find_columns
+from skdsmle.core.columns import check_spread, find_columns
+from skdsmle.core.parameters import check_number
+from skdsmle.core.rows import Rows, slices
 from skdsmle.smoothing.kernel import Kernel, Scale
-from skdsmle.smoothing.rows import Rows, slices
-from skdsmle.solvers.parameters import check_number
 
 EXACT_ROWS = 4096
 FITTED_ROWS = 1024  # for `sdof_`, which must cost little beside a fit

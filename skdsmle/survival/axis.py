@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from scipy.special import erf
 
-from skdsmle.survival.kaplan_meier import kaplan_meier
+from skdsmle.distributions.kaplan_meier import kaplan_meier
 
 RANK_VARIANCE = 1 / 4 - 2 / np.pi**2  # of untied events, on this scale
 MAX_CELLS = 192

@@ -8,8 +8,8 @@ may depend on each other in any way, and the ratio is itself a product of two Ka
 
 import numpy as np
 
+from skdsmle.distributions.kaplan_meier import kaplan_meier
 from skdsmle.survival.axis import Axis
-from skdsmle.survival.kaplan_meier import kaplan_meier
 from skdsmle.survival.law import JointLaw
 
 _LEVELS = (np.arange(16) + 0.5) / 16

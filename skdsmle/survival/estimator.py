@@ -10,11 +10,8 @@ from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
-from skdsmle.smoothing.kernel import is_auto
-from skdsmle.smoothing.protocol import SmoothedEstimator
-from skdsmle.smoothing.rows import check_weights
-from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
-from skdsmle.solvers.parameters import (
+from skdsmle.core.base import SmoothedEstimator
+from skdsmle.core.parameters import (
     RandomState,
     as_seed,
     check_flag,
@@ -23,7 +20,10 @@ from skdsmle.solvers.parameters import (
     column_names,
     position_of,
 )
-from skdsmle.solvers.threads import block_threads
+from skdsmle.core.rows import check_weights
+from skdsmle.core.threads import block_threads
+from skdsmle.smoothing.kernel import is_auto
+from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
 from skdsmle.survival.association import METHODS, rank_correlation
 from skdsmle.survival.axis import Atoms
 from skdsmle.survival.brier import brier_score, scoring_times

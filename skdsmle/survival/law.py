@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from skdsmle.smoothing.rows import slices
-from skdsmle.solvers.threads import map_blocks
+from skdsmle.core.rows import slices
+from skdsmle.core.threads import map_blocks
 from skdsmle.survival.axis import Atoms
 from skdsmle.survival.tables import excess_over_independence, share_in_step, tail_sums
 

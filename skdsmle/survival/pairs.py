@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skdsmle.smoothing.columns import find_columns
+from skdsmle.core.columns import find_columns
+from skdsmle.core.rows import Rows
+from skdsmle.distributions.kaplan_meier import follow_up
 from skdsmle.smoothing.kernel import Scale
-from skdsmle.smoothing.rows import Rows
 from skdsmle.survival.axis import RANK_VARIANCE, Axis
-from skdsmle.survival.kaplan_meier import follow_up
 from skdsmle.survival.tables import excess_over_independence, share_in_step, tail_sums
 
 _H_AT_ONE_EVENT = 0.5

@@ -11,9 +11,9 @@ from sklearn.mixture import GaussianMixture
 from slow_twins import COVARIANCE_TYPES, blobs, full_covariances, log_terms, smoothed_objective
 
 from skdsmle import DSMixture
+from skdsmle.distributions.gaussians import Gaussians, Mixture
 from skdsmle.mixture import covariance_types
 from skdsmle.mixture.expectation import Expectation
-from skdsmle.smoothing.gaussians import Gaussians, Mixture
 from skdsmle.smoothing.nodes import make_nodes
 
 THESIS_MODEL = {"weights": [0.5, 0.5], "means": {0: 0.0}, "covariances": {0: 1.0}}

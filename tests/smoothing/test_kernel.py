@@ -3,9 +3,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import eigvalsh
 
-from skdsmle.smoothing.columns import find_columns
+from skdsmle.core.columns import find_columns
+from skdsmle.core.rows import Rows
 from skdsmle.smoothing.kernel import Scale
-from skdsmle.smoothing.rows import Rows
 
 
 def scale_of(X, shape="full"):

@@ -2,11 +2,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from threadpoolctl import threadpool_info
 
 from skdsmle.solvers.fixed_point import Ascent, Update
 from skdsmle.solvers.multistart import race
-from skdsmle.solvers.threads import block_threads
 
 
 def run(apply, starts, max_rounds, margin=np.inf):
@@ -50,17 +48,3 @@ def test_a_race_returns_each_distinct_optimum_once_and_best_first():
     roots = np.sort(np.roots([-4, 0, 4, 0.1]))
     assert_allclose(run(apply, starts, 200)[0].points[:, 0], roots[[2, 0]], atol=1e-5)
     assert_allclose(run(apply, starts, 200, margin=0)[0].points[:, 0], roots[[2]], atol=1e-5)
-
-
-def test_overlapping_users_leave_the_blas_threads_as_they_were():
-    def counts():
-        return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
-
-    before = counts()
-    first, second = block_threads(None), block_threads(3)
-    first.__enter__()
-    assert second.__enter__() == 3
-    first.__exit__(None, None, None)
-    assert set(counts()) <= {1}
-    second.__exit__(None, None, None)
-    assert counts() == before

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.ndimage import map_coordinates
 from scipy.special import ndtri
 
+from skdsmle.core.rows import slices
+from skdsmle.core.threads import map_blocks
 from skdsmle.smoothing.grid import bin_points
-from skdsmle.smoothing.rows import slices
 from skdsmle.smoothing.sobol import sobol_levels
-from skdsmle.solvers.threads import map_blocks
 
 _WINDOW = {1: 60.0, 2: 15.0}  # sds of the start; rows beyond are outliers whatever the fit
 _SPACING = {1: 0.5, 2: 1.0}

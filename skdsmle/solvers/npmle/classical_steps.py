@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from skdsmle.solvers.gradient_function import Mixing, NodeLikelihood, Peaks
+from skdsmle.solvers.npmle.gradient_function import Mixing, NodeLikelihood, Peaks
 
 
 def vertex_direction(likelihood: NodeLikelihood, mixing: Mixing, peaks: Peaks) -> Mixing:

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from skdsmle.disparity.cells import Cells, Column
 from skdsmle.disparity.disparities import Comparison, choose_root
 from skdsmle.disparity.settings import Root, Settings, Solution
+from skdsmle.disparity.univariate.cells import Cells, Column
 from skdsmle.inference.sandwich import sandwich
 from skdsmle.solvers.fixed_point import Update
 

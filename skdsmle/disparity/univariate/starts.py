@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 from scipy.special import ndtri
 
-from skdsmle.disparity.cells import Column
-from skdsmle.disparity.families import Family
+from skdsmle.disparity.univariate.cells import Column
+from skdsmle.distributions.families import Family
 
 _LEVELS = np.linspace(0.1, 0.9, 7)
 # The middle of all the rows, then the lowest 60% and the highest 60% as if they were all.

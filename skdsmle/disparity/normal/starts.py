@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import fdtri, gammainc, gammaincinv
 
-from skdsmle.smoothing.rows import Rows, systematic_sample
+from skdsmle.core.rows import Rows, systematic_sample
 
 _SAMPLE_SIZE = 1500
 _KEPT = 0.99  # the share of a normal that a reweighting step keeps

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from skdsmle.smoothing.algebra import Full
+from skdsmle.core.algebra import Full
 
 
 @dataclass(frozen=True)

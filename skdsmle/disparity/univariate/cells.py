@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from skdsmle.disparity.families import Family
-from skdsmle.smoothing.rows import Rows
+from skdsmle.core.rows import Rows
+from skdsmle.distributions.families import Family
 
 _WINDOW = 40  # robust sds about the median; each tail beyond is one cell
 _REACH = 6  # of the kernel, in its sds

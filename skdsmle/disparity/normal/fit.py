@@ -4,16 +4,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from skdsmle.core.algebra import Full
+from skdsmle.core.rows import slices
 from skdsmle.disparity.disparities import Comparison, choose_root
 from skdsmle.disparity.laws import squared_distances
-from skdsmle.disparity.normal_nodes import Grid, model_nodes
-from skdsmle.disparity.normal_starts import Starts
-from skdsmle.disparity.radial import radial_log_ratios
+from skdsmle.disparity.normal.nodes import Grid, model_nodes
+from skdsmle.disparity.normal.radial import radial_log_ratios
+from skdsmle.disparity.normal.starts import Starts
 from skdsmle.disparity.settings import Root, Settings, Solution
-from skdsmle.smoothing.algebra import Full
-from skdsmle.smoothing.gaussians import Gaussians, Mixture
+from skdsmle.distributions.gaussians import Gaussians, Mixture
 from skdsmle.smoothing.kernel import Kernel, Scale, least_variance
-from skdsmle.smoothing.rows import slices
 from skdsmle.solvers.fixed_point import Update
 
 MAX_KERNEL_COLUMNS = 5

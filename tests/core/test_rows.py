@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from skdsmle.smoothing.columns import find_columns
-from skdsmle.smoothing.rows import Rows
+from skdsmle.core.columns import find_columns
+from skdsmle.core.rows import Rows
 
 
 @given(st.integers(0, 999), st.integers(1, 12), st.integers(2, 300))

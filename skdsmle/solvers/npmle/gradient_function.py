@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial import KDTree
 
+from skdsmle.core.rows import slices
+from skdsmle.core.stacks import weighted_mean
 from skdsmle.smoothing.cells import cell_labels, centroids
-from skdsmle.smoothing.rows import slices
-from skdsmle.smoothing.stacks import weighted_mean
 
 _LEAST_EXPONENT = -150.0  # at an optimum no node's density is under its own weight
 _CANCELLING = 1e7  # squared distances from the origin beyond which multiplying out loses digits

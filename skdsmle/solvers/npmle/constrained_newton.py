@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import nnls
 
-from skdsmle.solvers.gradient_function import Mixing, NodeLikelihood, Peaks
+from skdsmle.solvers.npmle.gradient_function import Mixing, NodeLikelihood, Peaks
 
 _RIDGE = 1e-11  # towards the present weights, since near atoms have nearly equal rows
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import softmax
 
 from skdsmle.solvers.fixed_point import Ascent, Update
-from skdsmle.solvers.gradient_function import Mixing, NodeLikelihood
+from skdsmle.solvers.npmle.gradient_function import Mixing, NodeLikelihood
 
 
 def settle(likelihood: NodeLikelihood, mixing: Mixing, tol: float, max_iter: int = 200) -> Mixing:

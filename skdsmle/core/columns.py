@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skdsmle.smoothing.rows import Rows, slices
+from skdsmle.core.rows import Rows, slices
 
 # A column is collinear if the others predict it to this fraction of its spread, which lets
 # through the rounding of float32.

@@ -1,19 +1,10 @@
 """What every estimator offers to a search over h."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-
-from skdsmle.smoothing.kernel import Scale
-
-
-class Prepared(Protocol):
-    """Checked data, with all the work on them that does not depend on h."""
-
-    @property
-    def scale(self) -> Scale: ...
 
 
 class SmoothedEstimator(BaseEstimator, ABC):
@@ -27,7 +18,7 @@ class SmoothedEstimator(BaseEstimator, ABC):
     kernel_scale: str | ArrayLike
 
     @abstractmethod
-    def _prepare(self, X: ArrayLike, y: Any, sample_weight: ArrayLike | None) -> Prepared: ...
+    def _prepare(self, X: ArrayLike, y: Any, sample_weight: ArrayLike | None) -> Any: ...
 
     @abstractmethod
     def _fit_prepared(self, prepared: Any, *, with_sdof: bool = True) -> Self: ...

@@ -9,10 +9,10 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from skdsmle.solvers import classical_steps
-from skdsmle.solvers.constrained_newton import constrained_newton
-from skdsmle.solvers.gradient_function import Mixing, NodeLikelihood, PeakFinder, Peaks
-from skdsmle.solvers.mixing_em import settle
+from skdsmle.solvers.npmle import classical_steps
+from skdsmle.solvers.npmle.constrained_newton import constrained_newton
+from skdsmle.solvers.npmle.em import settle
+from skdsmle.solvers.npmle.gradient_function import Mixing, NodeLikelihood, PeakFinder, Peaks
 
 Step = Callable[[NodeLikelihood, Mixing, Peaks], Mixing]
 MAX_ATOMS = 2500

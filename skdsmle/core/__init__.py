@@ -1,0 +1,1 @@
+"""What every estimator stands on: its base class, its input, rows, threads and algebra."""

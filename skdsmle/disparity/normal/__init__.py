@@ -1,0 +1,1 @@
+"""The fit of a normal, in any number of columns."""

@@ -1,0 +1,1 @@
+"""The fit of any other family, in one column."""

@@ -1,0 +1,1 @@
+"""Densities and their parameters. They take arrays, and know no estimator."""
