@@ -1,0 +1,77 @@
+"""The fits that each release saved load whole, and give the answers that they gave then."""
+
+import warnings
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import skops.io
+from numpy.testing import assert_allclose, assert_array_equal
+from saved.write import answers, make_cases, parameters
+from sklearn.base import clone
+from sklearn.exceptions import InconsistentVersionWarning
+
+import skdsmle
+
+FILES = sorted(
+    path
+    for suffix in ["joblib", "skops"]
+    for path in Path(__file__).parent.glob(f"*/*.{suffix}")
+    if path.stem != "expected"
+)
+PUBLIC = [getattr(skdsmle, name) for name in skdsmle.__all__]
+
+
+def load(path):
+    with warnings.catch_warnings():
+        # A basis or a pipeline is scikit-learn's, which warns under any other version of itself.
+        warnings.simplefilter("ignore", InconsistentVersionWarning)
+        if path.suffix == ".joblib":
+            return joblib.load(path)
+        return skops.io.load(path, trusted=[each for each in PUBLIC if isinstance(each, type)])
+
+
+@pytest.fixture(scope="module", params=FILES, ids=lambda path: f"{path.parent.name}/{path.name}")
+def saved(request):
+    """A loaded fit, its X and y, and what it should hold and say."""
+    path = request.param
+    release = joblib.load(path.parent / "expected.joblib")
+    _, X, y = make_cases(pd.DataFrame(release["columns"]))[path.stem]
+    return load(path), X, y, release["expected"][path.stem]
+
+
+def test_the_parameters_are_exactly_those_saved(saved):
+    fitted, _, _, expected = saved
+    found = parameters(fitted)
+    for name, value in expected["parameters"].items():
+        assert_array_equal(found[name], value, err_msg=name)
+
+
+def test_the_answers_are_those_of_the_release(saved):
+    fitted, X, y, expected = saved
+    found = answers(fitted, X, y)
+    for name, value in expected["answers"].items():
+        if np.asarray(value).dtype.kind == "f":
+            assert_allclose(found[name], value, rtol=1e-6, atol=1e-9, err_msg=name)
+        else:
+            assert_array_equal(found[name], value, err_msg=name)
+
+
+def state_names(state):
+    """The names in a fit's state, with those in its private dicts."""
+    nested = {name: value for name, value in state.items() if isinstance(value, dict)}
+    return {*state, *((name, key) for name in nested if name[0] == "_" for key in nested[name])}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_loaded_fit_has_the_state_of_a_new_one(saved):
+    """This fails when the state changes and no migration follows it."""
+    fitted, X, y, _ = saved
+    assert state_names(vars(fitted)) == state_names(vars(clone(fitted).fit(X, y)))
+
+
+def test_every_estimator_of_the_first_format_is_pinned():
+    kinds = {type(load(path)).__name__ for path in FILES if path.parent.name == "0.2.0"}
+    assert len(kinds) == 7
