@@ -147,6 +147,13 @@ class Diagonal(Full):
         return sums
 
 
+def log_determinant(covariance: np.ndarray) -> float:
+    """For a positive definite matrix, or the diagonal of one."""
+    if covariance.ndim == 1:
+        return float(np.log(covariance).sum())
+    return float(2 * np.log(np.diag(np.linalg.cholesky(covariance))).sum())
+
+
 @cache
 def _triangle(n_columns: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The upper triangle's rows and columns, by diagonals, and each entry's place there."""

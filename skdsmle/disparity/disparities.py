@@ -137,35 +137,15 @@ class Comparison:
         ratios = np.exp(held)
         values, adjustments = self.disparity.value_and_adjustment(ratios)
         models = np.exp(np.minimum(self.log_masses - np.minimum(log_ratios, held), 50))
-        pulls = models * (adjustments + self.constant)
+        scores = models * (adjustments + self.constant)
         # Past the largest ratio the disparity goes on in line with the log ratio.
-        terms = models * (values - self.constant) + pulls * np.maximum(log_ratios - held, 0)
-        return terms.sum(axis=-1) + self.constant, pulls
+        terms = models * (values - self.constant) + scores * np.maximum(log_ratios - held, 0)
+        return terms.sum(axis=-1) + self.constant, scores
 
     def coverage(self, log_model: np.ndarray) -> np.ndarray:
         """The share of the data that each model, if doubled, would cover."""
         excess = np.maximum(self.log_density - log_model - np.log(2), 0)
         return np.exp(self.log_masses - excess).sum(axis=-1)
-
-
-def choose_root(
-    objectives: np.ndarray, coverages: np.ndarray, widths: np.ndarray, points: np.ndarray
-) -> np.ndarray:
-    """Order the distinct roots: first the narrowest that covers half the data, then by objective.
-
-    Under heavy contamination the lowest disparity belongs to a wide fit over all the rows.
-    `points` are the roots, in units in which a distance of 0.02 makes no difference.
-    """
-    distinct: list[int] = []
-    for root in np.argsort(objectives, kind="stable"):
-        if all(np.abs(points[root] - points[other]).max(initial=0) > 0.02 for other in distinct):
-            distinct.append(root)
-    best = min(
-        (root for root in distinct if coverages[root] >= 0.5),
-        key=widths.__getitem__,
-        default=distinct[0],
-    )
-    return np.array([best, *(root for root in distinct if root != best)])
 
 
 def _standardised(function: Function) -> Function:

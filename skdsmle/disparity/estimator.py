@@ -25,20 +25,24 @@ from skdsmle.core.parameters import (
 from skdsmle.core.rows import check_weights
 from skdsmle.core.threads import block_threads
 from skdsmle.disparity.disparities import Disparity, Function
-from skdsmle.disparity.laws import NormalLaw, ProductLaw, squared_distances
-from skdsmle.disparity.models import ColumnModel, Fit, NormalModel
-from skdsmle.disparity.settings import METHODS, Settings
+from skdsmle.disparity.normal.model import NormalModel
+from skdsmle.disparity.options import METHODS, FitOptions
+from skdsmle.disparity.roots import RobustEstimate
 from skdsmle.disparity.standard_errors import (
     column_summary,
     normal_summary,
     normal_vector_covariances,
     quantile_summary,
 )
+from skdsmle.disparity.univariate.model import ColumnModel
 from skdsmle.distributions.families import Family, find_distribution
+from skdsmle.distributions.normal import Normal, squared_distances
+from skdsmle.distributions.product import Margin, Product
 from skdsmle.inference import Summary
 from skdsmle.inference.summary import check_variances
-from skdsmle.smoothing.kernel import is_auto
+from skdsmle.smoothing.kernel import Kernel, is_auto
 from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
+from skdsmle.solvers.solution import Solution
 
 _AUTO_TAIL = 0.025  # the share of the fitted law that contamination="auto" would flag
 _AUTO_RIM = 0.005  # the least share of the rows that it flags
@@ -189,7 +193,7 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
         if column not in names and column not in range(len(names)):
             raise ValueError(f"column must be a position or one of {names}; got {column!r}.")
         place = names.index(column) if isinstance(column, str) else column
-        return margins.families[place].distribution(**margins.params[place])
+        return margins.margins[place].to_scipy()
 
     def quantile(self, q: ArrayLike, alpha: float = 0.05) -> Summary:
         """Return each column's quantiles at the levels `q`, with intervals of level 1 - `alpha`."""
@@ -213,7 +217,7 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
                 title, margins, self._vector_covariances, self._n_trusted, names, alpha
             )
         check_variances(np.diag(self.covariance_), names)
-        mean = None if "loc" in margins.families[0].held else self.location_
+        mean = None if "loc" in margins.margins[0].family.fixed else self.location_
         return normal_summary(title, mean, self.covariance_, self._n_trusted, names, alpha)
 
     def __sklearn_tags__(self) -> Tags:
@@ -260,22 +264,24 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
         )
 
         def report(iteration: int, objective: float) -> None:
-            print(f"iteration {iteration}: disparity {objective:.10f}")
+            print(f"iteration {iteration}: disparity {-objective:.10f}")
 
         with block_threads(self.n_jobs) as n_threads:
             seed, shown = as_seed(self.random_state), report if self.verbose else None
-            settings = Settings(
+            options = FitOptions(
                 disparity, self.method, self.tol, self.max_iter, n_threads, seed, shown
             )
             kind = NormalModel if _is_normal(self) else ColumnModel
-            return kind.of(data, frequencies, families, column_names(self), settings)
+            return kind.of(data, frequencies, families, column_names(self), options)
 
     def _fit_prepared(self, model: NormalModel | ColumnModel, *, with_sdof: bool = True) -> Self:
         with block_threads(self.n_jobs):
-            fit = model.fit(None if is_auto(self.h) else float(self.h), self.kernel_scale)
-            self._store(fit, model)
+            kernel, solutions = model.fit(
+                None if is_auto(self.h) else float(self.h), self.kernel_scale
+            )
+            self._store(kernel, solutions, model)
             if with_sdof:
-                self.sdof_ = kernel_dof(model.scale.rows, fit.kernel, FITTED_ROWS)
+                self.sdof_ = kernel_dof(model.scale.rows, kernel, FITTED_ROWS)
         self.offset_ = self._offset(model.X, model.frequencies)
         if not self.converged_:
             warnings.warn(
@@ -301,9 +307,14 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
         enough = frequencies[some].sum() >= 1 / _AUTO_RIM
         return max(level, lowest(_AUTO_RIM, some)) if enough else level
 
-    def _store(self, fit: Fit, model: NormalModel | ColumnModel) -> None:
-        solutions, scale = fit.solutions, model.scale
-        best = [solution.roots[0] for solution in solutions]
+    def _store(
+        self,
+        kernel: Kernel | None,
+        solutions: list[Solution[RobustEstimate]],
+        model: NormalModel | ColumnModel,
+    ) -> None:
+        estimates, scale = [solution.estimate for solution in solutions], model.scale
+        best = [estimate.roots[0] for estimate in estimates]
         self.params_ = {
             name: np.concatenate([root.params[name] for root in best]) for name in best[0].params
         }
@@ -311,29 +322,31 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
         self.roots_ = [
             {
                 "params": root.params,
-                "objective": root.objective,
+                "objective": root.disparity,
                 "coverage": root.coverage,
                 "columns": own,
             }
-            for solution, own in zip(solutions, columns, strict=True)
-            for root in solution.roots
+            for estimate, own in zip(estimates, columns, strict=True)
+            for root in estimate.roots
         ]
-        self.objective_ = sum(root.objective for root in best)
+        self.objective_ = sum(root.disparity for root in best)
         self.converged_ = all(solution.converged for solution in solutions)
         self.n_iter_ = max(1, *(solution.n_iter for solution in solutions))
-        self.h_, self.kernel_covariance_ = scale.describe(fit.kernel)
+        self.h_, self.kernel_covariance_ = scale.describe(kernel)
         self.n_samples_, self._kept = scale.rows.total, scale.columns.kept
 
-        by_solution = [solution.per_row(fit.disparity) for solution in solutions]
-        self.pearson_residuals_ = reduce(np.maximum, [residuals for residuals, _ in by_solution])
-        self.observation_weights_ = reduce(np.minimum, [weights for _, weights in by_solution])
+        self.pearson_residuals_ = reduce(np.maximum, [own.pearson_residuals for own in estimates])
+        self.observation_weights_ = reduce(
+            np.minimum, [own.observation_weights for own in estimates]
+        )
         trust = self.observation_weights_ @ model.frequencies / model.frequencies.sum()
         self._n_trusted = float(max(self.n_samples_ * trust, 1))
         for name in ["location_", "covariance_", "precision_"]:
             self.__dict__.pop(name, None)
-        self._vector_covariances, self._steps = fit.covariances, model.steps
+        self._vector_covariances = np.array([estimate.covariance for estimate in estimates])
+        self._steps = model.steps
         if isinstance(model, NormalModel):
-            self.location_, self.covariance_ = self.params_["loc"], fit.covariances
+            self.location_, self.covariance_ = self.params_["loc"], estimates[0].covariance
             self.params_["scale"] = sds = np.sqrt(np.diag(self.covariance_))
             self.precision_ = (
                 np.linalg.inv(self.covariance_ / sds / sds[:, None]) / sds / sds[:, None]
@@ -343,16 +356,16 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
             )
 
     @property
-    def _margins(self) -> ProductLaw:
+    def _margins(self) -> Product:
         check_is_fitted(self, "params_")
         columns = np.transpose(list(self.params_.values())).tolist()
         params = [dict(zip(self.params_, values, strict=True)) for values in columns]
-        return ProductLaw(self._families(len(params)), params, self._steps)
+        return Product(list(map(Margin, self._families(len(params)), params, self._steps)))
 
     @property
-    def _law(self) -> NormalLaw | ProductLaw:
+    def _law(self) -> Normal | Product:
         if hasattr(self, "covariance_"):
-            return NormalLaw(self.location_, self.covariance_, self._kept)
+            return Normal(self.location_, self.covariance_, self._kept)
         return self._margins
 
     def _check_rows(self, X: ArrayLike) -> np.ndarray:

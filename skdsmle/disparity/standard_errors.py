@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import ndtri
 
-from skdsmle.disparity.laws import ProductLaw
 from skdsmle.distributions.families import Family
+from skdsmle.distributions.product import Product
 from skdsmle.inference import Summary
 from skdsmle.inference.summary import check_alpha
 from skdsmle.smoothing.sobol import sobol_levels
@@ -27,7 +27,7 @@ def normal_vector_covariances(family: Family, scales: np.ndarray, n_rows: float)
 
 def column_summary(
     title: str,
-    law: ProductLaw,
+    product: Product,
     covariances: np.ndarray,
     n_rows: float,
     names: Sequence[str],
@@ -35,9 +35,8 @@ def column_summary(
 ) -> Summary:
     """The free parameters of independent columns."""
     labels, estimates, ranges, blocks = [], [], [], []
-    for family, params, covariance, name in zip(
-        law.families, law.params, covariances, names, strict=True
-    ):
+    for margin, covariance, name in zip(product.margins, covariances, names, strict=True):
+        family, params = margin.family, margin.params
         labels += [f"{parameter}[{name}]" for parameter in family.free]
         estimates += [params[parameter] for parameter in family.free]
         ranges += [family.ranges[parameter] for parameter in family.free]
@@ -86,12 +85,17 @@ def normal_summary(
 
 
 def quantile_summary(
-    law: ProductLaw, covariances: np.ndarray, levels: np.ndarray, names: Sequence[str], alpha: float
+    product: Product,
+    covariances: np.ndarray,
+    levels: np.ndarray,
+    names: Sequence[str],
+    alpha: float,
 ) -> Summary:
-    """Quantiles, with intervals from the normal law of the parameters. That also serves counts."""
+    """Quantiles, with intervals from normal draws of the parameters. That also serves counts."""
     check_alpha(alpha)
     estimates, draws = [], []
-    for family, params, covariance in zip(law.families, law.params, covariances, strict=True):
+    for margin, covariance in zip(product.margins, covariances, strict=True):
+        family, params = margin.family, margin.params
         size = len(family.free)
         normals = ndtri(sobol_levels(max(size, 1), 2**12)[:, :size])
         # A parameter that is not identified, such as t's df for normal data, moves no quantile.
@@ -99,7 +103,7 @@ def quantile_summary(
         shifts = normals * np.sqrt(np.maximum(variances, 0)) @ axes.T
         shifts[:, family.is_shape] = np.clip(shifts[:, family.is_shape], -3, 3)
         varied = family.params((family.point(params) + shifts)[:, None])
-        estimates.append(family.distribution.ppf(levels, **params))
+        estimates.append(margin.quantiles(levels))
         draws.append(
             np.broadcast_to(family.distribution.ppf(levels, **varied), (len(shifts), len(levels)))
         )

@@ -39,19 +39,19 @@ def find_distribution(distribution: Any) -> Any:
 
 @dataclass(frozen=True)
 class Family:
-    """A distribution with some parameters held. Free ones are vectors on the whole real line."""
+    """A distribution with some parameters fixed. Free ones are vectors on the whole real line."""
 
     distribution: Any
     ranges: dict[str, str]
-    held: dict[str, float]
+    fixed: dict[str, float]
 
     @classmethod
-    def of(cls, distribution: Any, fixed: Mapping[str, float | None]) -> Self:
-        """Hold what `fixed` gives, and the ends of a bounded support unless it frees them."""
+    def of(cls, distribution: Any, given: Mapping[str, float | None]) -> Self:
+        """Fix what is `given`, and the ends of a bounded support unless they are given as None."""
         ranges, example = _shape_ranges(distribution)
         discrete = isinstance(distribution, stats.rv_discrete)
         ranges |= {"loc": "integer"} if discrete else {"loc": "real", "scale": "positive"}
-        if unknown := set(fixed) - set(ranges):
+        if unknown := set(given) - set(ranges):
             raise ValueError(
                 f"fixed names {sorted(unknown)}, but the parameters are {list(ranges)}."
             )
@@ -61,24 +61,24 @@ class Family:
             defaults["scale"] = 1.0
         elif not discrete and np.isfinite(high) and not example:
             defaults = {}
-        held = {
-            name: value for name, value in (defaults | dict(fixed)).items() if value is not None
+        fixed = {
+            name: value for name, value in (defaults | dict(given)).items() if value is not None
         }
         for name, kind in ranges.items():
-            if kind == "integer" and name not in held:
+            if kind == "integer" and name not in fixed:
                 raise ValueError(
                     f"{distribution.name}'s {name!r} is a whole number, and is not estimated: "
                     f"give it, as in fixed={{{name!r}: 10}}."
                 )
-        trial = dict(zip(ranges, example, strict=False)) | held
-        numbers = all(isinstance(value, Real) and np.isfinite(value) for value in held.values())
+        trial = dict(zip(ranges, example, strict=False)) | fixed
+        numbers = all(isinstance(value, Real) and np.isfinite(value) for value in fixed.values())
         if (
             not numbers
-            or held.get("scale", 1) <= 0
-            or (len(held) == len(ranges) and np.isnan(distribution.support(**trial)[0]))
+            or fixed.get("scale", 1) <= 0
+            or (len(fixed) == len(ranges) and np.isnan(distribution.support(**trial)[0]))
         ):
-            raise ValueError(f"fixed holds a value that {distribution.name} cannot take: {held}.")
-        return cls(distribution, ranges, held)
+            raise ValueError(f"fixed holds a value that {distribution.name} cannot take: {fixed}.")
+        return cls(distribution, ranges, fixed)
 
     @property
     def discrete(self) -> bool:
@@ -86,7 +86,7 @@ class Family:
 
     @cached_property
     def free(self) -> list[str]:
-        return [name for name in self.ranges if name not in self.held]
+        return [name for name in self.ranges if name not in self.fixed]
 
     def params(self, points: np.ndarray) -> dict[str, Any]:
         """Every parameter by name, for vectors along the last axis."""
@@ -94,7 +94,7 @@ class Family:
             name: LINKS[self.ranges[name]].inverse(points[..., place])
             for place, name in enumerate(self.free)
         }
-        return {name: free.get(name, self.held.get(name)) for name in self.ranges}
+        return {name: free.get(name, self.fixed.get(name)) for name in self.ranges}
 
     def point(self, params: Mapping[str, Any]) -> np.ndarray:
         """Undo `params`, for one set of them."""
@@ -111,21 +111,21 @@ class Family:
     @cached_property
     def support(self) -> tuple[float, float]:
         """The ends that no free parameter can move past."""
-        if "loc" not in self.held:
+        if "loc" not in self.fixed:
             return -np.inf, np.inf
         low, high = self.distribution.support(*_shape_ranges(self.distribution)[1])
         if self.discrete:
-            held = self.distribution.support(
+            ends = self.distribution.support(
                 **self.params(np.array([-0.5, 0.5])[:, None] + np.zeros(len(self.free)))
             )
-            low, high = np.broadcast_arrays(*held, np.ones(2))[:2]
+            low, high = np.broadcast_arrays(*ends, np.ones(2))[:2]
             return (low[0] if low[0] == low[1] else -np.inf), (
                 high[0] if high[0] == high[1] else np.inf
             )
         if low < 0:
             return -np.inf, np.inf
-        bounded = high == 1 and "scale" in self.held
-        return self.held["loc"], self.held["loc"] + self.held["scale"] if bounded else np.inf
+        bounded = high == 1 and "scale" in self.fixed
+        return self.fixed["loc"], self.fixed["loc"] + self.fixed["scale"] if bounded else np.inf
 
     @property
     def transformed(self) -> bool:

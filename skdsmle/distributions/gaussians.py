@@ -1,32 +1,19 @@
-"""Weighted Gaussian components: their parameters, and their log densities."""
+"""The log densities of weighted Gaussian components, at points that have no noise of their own."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from skdsmle.core.algebra import Full
+from skdsmle.distributions.mixture import Mixture
+from skdsmle.distributions.normal import normal_log_density
 
-
-@dataclass(frozen=True)
-class Mixture:
-    """The parameters of one mixture, or of a stack of them along a leading axis."""
-
-    weights: np.ndarray
-    means: np.ndarray
-    covariances: np.ndarray
-
-    def __getitem__(self, index: Any) -> "Mixture":
-        return Mixture(self.weights[index], self.means[index], self.covariances[index])
-
-    def on_columns(self, columns: np.ndarray) -> "Mixture":
-        """The marginal distribution of one mixture."""
-        covariances = self.covariances[..., columns]
-        if covariances.ndim == 3:
-            covariances = covariances[:, columns]
-        return Mixture(self.weights, self.means[:, columns], covariances)
+_MOST_CANCELLING = 1e5  # squared sds between means, up to which multiplying out keeps 11 digits
+_FEW_COLUMNS = 8  # under this, making each column contiguous pays for the copy
 
 
 @dataclass(frozen=True)
@@ -48,8 +35,9 @@ class Gaussians:
     @cached_property
     def log_peaks(self) -> np.ndarray:
         """The log of each weighted component at its own mean."""
-        log_volumes = np.log(self.algebra.variances(self.whiteners) / np.sqrt(2 * np.pi))
-        return np.log(np.maximum(self.mixture.weights, 1e-300)) + log_volumes.sum(axis=-1)
+        log_determinants = -2 * np.log(self.algebra.variances(self.whiteners)).sum(axis=-1)
+        log_weights = np.log(np.maximum(self.mixture.weights, np.finfo(float).tiny))
+        return log_weights + normal_log_density(0.0, log_determinants, self.mixture.means.shape[-1])
 
     @cached_property
     def cancellation(self) -> float:
@@ -78,6 +66,39 @@ class Gaussians:
         terms *= -0.5
         terms += self.log_peaks[..., None]
         return terms
+
+    def row_terms(self, *, tied: bool = False) -> Callable[[np.ndarray], np.ndarray]:
+        """The function from a block of rows to their log terms, of shape (components, rows)."""
+        mixture, whiteners, algebra = self.mixture, self.whiteners, self.algebra
+        origin = mixture.means[mixture.weights.argmax()]
+        means, peaks = mixture.means - origin, self.log_peaks[:, None]
+        whitened_means = algebra.apply(whiteners, means[..., None])
+        # Multiplying out the squares saves a pass for each component, where it loses few digits.
+        distances = (whitened_means**2).sum(axis=1)
+        expand = (tied or algebra.diagonal) and distances.max() < _MOST_CANCELLING
+
+        def terms_of(X: np.ndarray) -> np.ndarray:
+            points = np.subtract(
+                X.T, origin[:, None], order="C" if len(origin) < _FEW_COLUMNS else "K"
+            )
+            if expand and tied:
+                points = whiteners[0] @ points
+                squares = (
+                    np.einsum("ij,ij->j", points, points) - 2 * whitened_means[..., 0] @ points
+                )
+                squares += distances
+            elif expand:
+                squares = -2 * means * whiteners**2 @ points + distances
+                squares += whiteners**2 @ np.square(points, out=points)
+            else:
+                whitened = algebra.apply(whiteners, points)
+                whitened -= whitened_means
+                squares = np.einsum("kij,kij->kj", whitened, whitened)
+            squares *= -0.5
+            squares += peaks
+            return squares
+
+        return terms_of
 
 
 def n_monomials(algebra: Full, n_columns: int) -> int:

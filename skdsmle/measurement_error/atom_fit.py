@@ -5,11 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from skdsmle.core.stacks import invert, weighted_mean
+from skdsmle.distributions.discrete import Discrete
+from skdsmle.distributions.normal import normal_log_density
 from skdsmle.measurement_error.sample import Sample
 from skdsmle.smoothing.cells import cell_labels
 from skdsmle.solvers.npmle.em import slide
-from skdsmle.solvers.npmle.gradient_function import Mixing, NodeLikelihood, PeakFinder
-from skdsmle.solvers.npmle.solve import MAX_ATOMS, STEPS, Solution, solve_mixing
+from skdsmle.solvers.npmle.gradient_function import NodeLikelihood, PeakFinder
+from skdsmle.solvers.npmle.solve import MAX_ATOMS, STEPS, solve_mixing
+from skdsmle.solvers.solution import Solution
 
 SOLVERS = (*STEPS, "thesis")
 # By the number of smoothed columns: h at 200 rows, and the least h.
@@ -37,7 +40,7 @@ def deconvolution_h(sample: Sample) -> float:
 
 def fit_atoms(
     likelihood: NodeLikelihood, sample: Sample, solver: str, tol: float, max_iter: int, verbose: int
-) -> Solution:
+) -> Solution[Discrete]:
     """Return the atoms in order of their first column."""
 
     def report(iteration: int, n_atoms: int, gradient: float) -> None:
@@ -49,26 +52,27 @@ def fit_atoms(
         solution = solve_mixing(
             likelihood, STEPS[solver], tol, max_iter, report if verbose else None
         )
-    return replace(solution, mixing=solution.mixing.kept(np.argsort(solution.mixing.atoms[0])))
+    return solution.with_estimate(solution.estimate.kept(np.argsort(solution.estimate.atoms[0])))
 
 
-def log_likelihood(likelihood: NodeLikelihood, mixing: Mixing) -> float:
+def log_likelihood(likelihood: NodeLikelihood, mixing: Discrete) -> float:
     """The objective with the normal densities' constants."""
-    log_peaks = (invert(likelihood.precisions)[1] - len(mixing.atoms) * np.log(2 * np.pi)) / 2
+    log_peaks = normal_log_density(0.0, -invert(likelihood.precisions)[1], len(mixing.atoms))
     return likelihood.objective(likelihood.densities(mixing) * np.exp(log_peaks))
 
 
 def _thesis_scheme(
     likelihood: NodeLikelihood, sample: Sample, tol: float, max_iter: int
-) -> Solution:
+) -> Solution[Discrete]:
     """Seo's section 9.1: an atom for each row, with the row's weight and exact covariates."""
     if len(sample.weights) > MAX_ATOMS:
         raise ValueError(
             f"solver='thesis' has an atom for each row, and serves at most {MAX_ATOMS:,} distinct "
             f"rows; X has {len(sample.weights):,}. Use solver='auto'."
         )
-    start = Mixing(sample.points, sample.weights / sample.weights.sum())
+    start = Discrete(sample.points, sample.weights / sample.weights.sum())
     n_noisy = len(sample.covariates.noisy)
-    mixing, n_iter, converged = slide(likelihood, start, n_noisy, tol / 100, max_iter)
+    solution = slide(likelihood, start, n_noisy, tol / 100, max_iter)
+    mixing = solution.estimate
     peaks = PeakFinder(likelihood).find(mixing, likelihood.densities(mixing), thorough=True)
-    return Solution(mixing, max(float(peaks.heights[0]), 0.0), n_iter, converged)
+    return replace(solution, remaining_gain=max(float(peaks.heights[0]), 0.0))

@@ -15,7 +15,10 @@ from scipy.special import ndtri
 from skdsmle.core.rows import slices
 from skdsmle.core.stacks import invert, of_rows, times
 from skdsmle.distributions.gaussians import normalise
-from skdsmle.measurement_error.components import Law, Parameters, View
+from skdsmle.distributions.mixture import Mixture
+from skdsmle.distributions.noisy import Marginal
+from skdsmle.distributions.normal import normal_log_density
+from skdsmle.measurement_error.components import Parameters
 from skdsmle.measurement_error.design import Basis
 from skdsmle.measurement_error.error_model import Covariates
 from skdsmle.measurement_error.law_search import normal_law
@@ -41,22 +44,22 @@ class Draws:
 
     @classmethod
     def about(
-        cls, normal: Law, points: np.ndarray, errors: np.ndarray, n_noisy: int, size: int
+        cls, normal: Mixture, points: np.ndarray, errors: np.ndarray, n_noisy: int, size: int
     ) -> Self:
         """Spread the draws over each row's posterior under a law of one component.
 
         That law is widened for a row in its tails, which the true law may have longer.
         """
         noisy, errors = slice(n_noisy), _positive(errors, n_noisy)
-        view = View.of(normal, points, errors)
-        surprises = view.pulls[noisy, 0] ** 2 / np.einsum(
-            "aai->ai", view.precisions[noisy, noisy, 0]
+        marginal = Marginal.of(normal, points, errors)
+        surprises = marginal.mean_scores[noisy, 0] ** 2 / np.einsum(
+            "aai->ai", marginal.precisions[noisy, noisy, 0]
         )
         widening = np.maximum(surprises.mean(axis=0) / 2, 1)
         errors = errors / widening
-        view = View.of(normal, points, errors)
-        mean = -times(errors, view.pulls[:, 0])[noisy]
-        own, precisions = errors[noisy, noisy].T, view.precisions[noisy, noisy, 0].T
+        marginal = Marginal.of(normal, points, errors)
+        mean = -times(errors, marginal.mean_scores[:, 0])[noisy]
+        own, precisions = errors[noisy, noisy].T, marginal.precisions[noisy, noisy, 0].T
         roots = np.linalg.cholesky((own - own @ precisions @ own) * widening[:, None, None])
         standard, log_volumes = _standard_draws(n_noisy, size)
         moves = mean[:, None] + np.einsum("iab,bq->aqi", roots, standard)
@@ -67,10 +70,7 @@ class Draws:
         noisy = slice(len(self.moves))
         precisions, log_determinants = invert(_positive(errors, len(self.moves))[noisy, noisy])
         squares = (times(precisions[:, :, None], self.moves) * self.moves).sum(axis=0)
-        return (
-            self.log_volumes
-            - (squares + log_determinants + len(self.moves) * np.log(2 * np.pi)) / 2
-        )
+        return self.log_volumes + normal_log_density(squares, log_determinants, len(self.moves))
 
     def points(self, rows: np.ndarray) -> np.ndarray:
         """The draws as reduced points, those of one rank together."""
@@ -95,7 +95,7 @@ def _standard_draws(n_noisy: int, size: int) -> tuple[np.ndarray, np.ndarray]:
         return points[None], np.full(len(points), np.log(spacing))
     half = ndtri(sobol_levels(n_noisy, max(size / 2, 1))).T
     points = np.hstack([half, -half])
-    log_densities = (points**2 + np.log(2 * np.pi * _WIDENING**2)).sum(axis=0) / -2
+    log_densities = normal_log_density(points**2, 2 * np.log(_WIDENING)).sum(axis=0)
     return _WIDENING * points, -log_densities - np.log(points.shape[1])
 
 
@@ -184,10 +184,10 @@ class BasisLikelihood(Likelihood):
         ):
             rows = self.rows[block.rows]
             outcomes, shape = rows.outcomes, log_weights.shape
-            view = View.of(
+            marginal = Marginal.of(
                 law, block.draws.points(rows.points), self.smoothing.covariance[..., None]
             )
-            responsibilities = view.log_terms
+            responsibilities = marginal.log_terms
             log_priors = normalise(responsibilities, least=-100).reshape(shape) + log_weights
             predictor = block.predictor_changes(coefficients)
             predictor += coefficients @ rows.design + outcomes.offsets
@@ -206,7 +206,7 @@ class BasisLikelihood(Likelihood):
                     2 * parameters.sd * (posterior * density.variance_slope).sum(axis=(0, 1))
                 )
             responsibilities *= posterior.sum(axis=0).ravel()
-            in_law = view.scores(responsibilities, view.pulls)
-            scores += [part.reshape(-1, *shape).sum(axis=1) for part in in_law]
+            in_law = marginal.parameter_scores(law, responsibilities)
+            scores.append(in_law.reshape(-1, *shape).sum(axis=1))
             owners = np.arange(block.rows.start, block.rows.stop)
             yield Terms(owners, np.ones(len(owners)), log_densities, np.vstack(scores))

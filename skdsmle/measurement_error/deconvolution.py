@@ -15,13 +15,14 @@ from sklearn.utils.validation import validate_data
 from skdsmle.core.parameters import RandomState, as_seed, check_option, column_names
 from skdsmle.core.rows import check_weights
 from skdsmle.core.threads import block_threads
+from skdsmle.distributions.discrete import Discrete
 from skdsmle.measurement_error.atom_fit import SOLVERS, deconvolution_h, fit_atoms, log_likelihood
 from skdsmle.measurement_error.atom_nodes import smoothed_likelihood
 from skdsmle.measurement_error.base import MeasurementErrorEstimator
 from skdsmle.measurement_error.denoising import Denoiser
 from skdsmle.measurement_error.sample import Sample
 from skdsmle.measurement_error.sources import Column, read_sources
-from skdsmle.solvers.npmle.gradient_function import Mixing, NodeLikelihood
+from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
 
 
 class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator):
@@ -184,15 +185,15 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator):
             solution = fit_atoms(
                 likelihood, sample, self.solver, self.tol, self.max_iter, self.verbose
             )
-            mixing = solution.mixing
+            mixing = solution.estimate
             self._store_law(sample, kernel, mixing.atoms, mixing.weights, with_sdof=with_sdof)
             self._atoms, self._node_fields = mixing.atoms, asdict(likelihood)
             self.objective_ = log_likelihood(likelihood, mixing) - sample.reduction.log_volume
-        self.max_gradient_, self.n_iter_ = solution.max_gradient, solution.n_iter
+        self.max_gradient_, self.n_iter_ = solution.remaining_gain, solution.n_iter
         self.converged_ = solution.converged
         if not solution.converged:
             warnings.warn(
-                f"DSDeconvolution stopped at a gradient of {solution.max_gradient:.2g} after "
+                f"DSDeconvolution stopped at a gradient of {solution.remaining_gain:.2g} after "
                 f"max_iter={self.max_iter} iterations. Raise max_iter or h, or use solver='auto'.",
                 ConvergenceWarning,
                 stacklevel=3,
@@ -201,4 +202,4 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator):
 
     @property
     def _denoiser(self) -> Denoiser:
-        return Denoiser(Mixing(self._atoms, self.weights_), self._smoothing, self._reduction)
+        return Denoiser(Discrete(self._atoms, self.weights_), self._smoothing, self._reduction)

@@ -7,10 +7,12 @@ import numpy as np
 from skdsmle.core.rows import slices
 from skdsmle.core.stacks import invert, of_rows, times
 from skdsmle.core.threads import map_blocks
+from skdsmle.distributions.discrete import Discrete
+from skdsmle.distributions.normal import normal_log_density
 from skdsmle.measurement_error.blur import blurred_errors
 from skdsmle.measurement_error.error_model import Covariates
 from skdsmle.measurement_error.reduction import Reduction
-from skdsmle.solvers.npmle.gradient_function import Mixing, NodeLikelihood
+from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
 
 _REACH = 9.0  # sds, beyond which all atoms together add under exp(-40)
 _LONELY = -12.0  # a log sum beside which that would show
@@ -21,7 +23,7 @@ _FEW_ATOMS = 50
 class Denoiser:
     """Atoms over the reduced columns, and the kernel's covariance there."""
 
-    mixing: Mixing
+    mixing: Discrete
     smoothing: np.ndarray
     reduction: Reduction
 
@@ -43,7 +45,7 @@ class Denoiser:
         indices = slice(len(covariates.noisy), None)
         if not len(points[indices]):
             return joint
-        marginal = Mixing(self.mixing.atoms[indices], self.mixing.weights)
+        marginal = Discrete(self.mixing.atoms[indices], self.mixing.weights)
         blurred = blurred[indices, indices, :1]
         return joint - _log_density(marginal, points[indices], blurred, n_threads)
 
@@ -54,15 +56,15 @@ class Denoiser:
 
 
 def _log_density(
-    mixing: Mixing, points: np.ndarray, covariances: np.ndarray, n_threads: int
+    mixing: Discrete, points: np.ndarray, covariances: np.ndarray, n_threads: int
 ) -> np.ndarray:
     precisions, log_determinants = invert(covariances)
     log_sums = _posterior(mixing, points, precisions, n_threads)[0]
-    return log_sums - (log_determinants + len(points) * np.log(2 * np.pi)) / 2
+    return log_sums + normal_log_density(0.0, log_determinants, len(points))
 
 
 def _posterior(
-    mixing: Mixing, points: np.ndarray, precisions: np.ndarray, n_threads: int
+    mixing: Discrete, points: np.ndarray, precisions: np.ndarray, n_threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each point, the log of its sum over the atoms, and the mean atom."""
     moments = np.vstack([np.ones(len(mixing)), mixing.atoms]) * mixing.weights

@@ -6,7 +6,9 @@ import numpy as np
 from sklearn.cluster import kmeans_plusplus
 
 from skdsmle.core.stacks import times, weighted_mean
-from skdsmle.measurement_error.components import Law, Parameters, View
+from skdsmle.distributions.mixture import FactoredMixture, Mixture
+from skdsmle.distributions.noisy import Marginal
+from skdsmle.measurement_error.components import Parameters
 from skdsmle.measurement_error.likelihood import Likelihood, Regressors
 
 _ROUGH = 0.004  # the tolerance of a fit that is only compared, against a component's price
@@ -14,7 +16,7 @@ _FIRST_LOOK = 12  # iterations
 _SHARE_SPLIT = 0.7  # of a component's variance along the split, that goes between its halves
 
 
-def normal_law(rows: Regressors) -> Law:
+def normal_law(rows: Regressors) -> FactoredMixture:
     """One component, by the method of moments, that keeps some variance in each direction."""
     weights = rows.outcomes.weights
     mean = np.average(rows.points, axis=1, weights=weights)
@@ -23,20 +25,20 @@ def normal_law(rows: Regressors) -> Law:
     inverse = np.linalg.inv(root)
     noise, axes = np.linalg.eigh(inverse @ weighted_mean(rows.errors, weights) @ inverse.T)
     factor = root @ axes * np.sqrt(np.maximum(1 - noise, 0.1))
-    return Law(np.ones(1), mean[:, None], _triangular(factor)[..., None])
+    return FactoredMixture.from_roots(np.ones(1), mean[None], _triangular(factor)[None])
 
 
-def calibration(law: Law, points: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def calibration(law: Mixture, points: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """The moves from the points to their posterior means, under a law of one component."""
-    return -times(errors, View.of(law, points, errors).pulls[:, 0])
+    return -times(errors, Marginal.of(law, points, errors).mean_scores[:, 0])
 
 
-def atoms_law(rows: Regressors, n_atoms: int, seed: int) -> Law:
+def atoms_law(rows: Regressors, n_atoms: int, seed: int) -> FactoredMixture:
     """Atoms at well-spread rows, after calibration."""
     points = rows.points + calibration(normal_law(rows), rows.points, rows.errors) / 2
     weights, count = rows.outcomes.weights, min(n_atoms, points.shape[1])
     atoms = kmeans_plusplus(points.T, count, sample_weight=weights, random_state=seed % 2**32)[0]
-    return Law(np.full(count, 1 / count), atoms.T, np.zeros((len(points), 0, count)))
+    return FactoredMixture.from_roots(np.full(count, 1 / count), atoms, np.zeros((*atoms.shape, 0)))
 
 
 @dataclass(frozen=True)
@@ -50,24 +52,25 @@ class Effort:
 
 def grow(likelihood: Likelihood, start: Parameters, effort: Effort, max_iter: int) -> Parameters:
     """Add components while each gains its price."""
-    n_columns = len(start.law.means)
+    n_columns = start.law.means.shape[1]
     price = (n_columns + 1) * (n_columns + 2) / 2 * effort.price
-    best, summit = likelihood.maximise(start, _ROUGH * price, max_iter)
-    while len(best.law) < effort.most:
+    best = likelihood.maximise(start, _ROUGH * price, max_iter)
+    while len(best.estimate.law) < effort.most:
         departure = max(
-            _departures(likelihood, best, effort.n_watched), key=lambda each: each.statistic
+            _departures(likelihood, best.estimate, effort.n_watched),
+            key=lambda each: each.statistic,
         )
         if departure.statistic < price / 3:
             break
-        split = replace(best, law=departure.split(best.law))
-        trial, higher = likelihood.maximise(split, _ROUGH * price, min(max_iter, _FIRST_LOOK))
+        split = replace(best.estimate, law=departure.split(best.estimate.law))
+        trial = likelihood.maximise(split, _ROUGH * price, min(max_iter, _FIRST_LOOK))
         # A needless component creeps, and would take most of the time.
-        if not higher.converged and higher.objective > summit.objective + price / 5:
-            trial, higher = likelihood.maximise(trial, _ROUGH * price, min(max_iter, 50))
-        if higher.objective < summit.objective + price:
+        if not trial.converged and trial.objective > best.objective + price / 5:
+            trial = likelihood.maximise(trial.estimate, _ROUGH * price, min(max_iter, 50))
+        if trial.objective < best.objective + price:
             break
-        best, summit = trial, higher
-    return best
+        best = trial
+    return best.estimate
 
 
 @dataclass(frozen=True)
@@ -80,8 +83,8 @@ class _Departure:
     kurtosis: float
     statistic: float
 
-    def split(self, law: Law) -> Law:
-        root = law.roots[..., self.component]
+    def split(self, law: FactoredMixture) -> FactoredMixture:
+        root = law.roots[self.component]
         covariance = root @ root.T
         ridge = (1e-3 * np.trace(covariance) + 1e-12) * np.eye(len(root))
         direction = np.pad(self.direction, (0, len(root) - len(self.direction)))
@@ -96,12 +99,12 @@ class _Departure:
             spreads = np.full(2, np.sqrt(1 - _SHARE_SPLIT))
         shift = root @ axis
         roots = [_triangular(root + (spread - 1) * np.outer(shift, axis)) for spread in spreads]
-        means = law.means[:, [self.component]] + np.outer(shift, places)
+        means = law.means[self.component] + np.outer(places, shift)
         others = np.arange(len(law)) != self.component
-        return Law(
+        return FactoredMixture.from_roots(
             np.r_[law.weights[others], law.weights[self.component] * shares],
-            np.hstack([law.means[:, others], means]),
-            np.dstack([law.roots[..., others], *roots]),
+            np.vstack([law.means[others], means]),
+            np.concatenate([law.roots[others], roots]),
         )
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from skdsmle.core.stacks import of_rows
 from skdsmle.measurement_error.components import Parameters
 from skdsmle.measurement_error.outcomes import Outcomes
-from skdsmle.solvers.scoring import Summit, maximise
+from skdsmle.solvers.quasi_newton import maximise
+from skdsmle.solvers.solution import Solution
 
 
 @dataclass(frozen=True)
@@ -95,12 +96,12 @@ class Likelihood(ABC):
                 np.add.at(total, terms.owners, row)
         return scores
 
-    def maximise(self, start: Parameters, tol: float, max_iter: int) -> tuple[Parameters, Summit]:
-        summit = maximise(
+    def maximise(self, start: Parameters, tol: float, max_iter: int) -> Solution[Parameters]:
+        solution = maximise(
             lambda vector: self.total(start.unpack(vector)),
             lambda vector: self.information(start.unpack(vector)),
             start.pack(),
             tol,
             max_iter,
         )
-        return start.unpack(summit.point), summit
+        return solution.with_estimate(start.unpack(solution.estimate))

@@ -13,7 +13,8 @@ import numpy as np
 from skdsmle.core.rows import slices
 from skdsmle.core.stacks import times
 from skdsmle.distributions.gaussians import normalise
-from skdsmle.measurement_error.components import Parameters, Predictor, View
+from skdsmle.distributions.noisy import Marginal
+from skdsmle.measurement_error.components import Parameters, Predictor
 from skdsmle.measurement_error.likelihood import Likelihood, Regressors, Smoothing, Terms
 from skdsmle.smoothing.nodes import Nodes, nodes_about
 
@@ -73,25 +74,29 @@ class LinearLikelihood(Likelihood):
         shared = self.smoothing.covariance @ self.smoothing.y_slopes
         for block in slices(len(self.owners), 2 * law.means.size):
             nodes = self._nodes[block]
-            outcomes, view = nodes.outcomes, View.of(law, nodes.points, nodes.errors)
+            outcomes, marginal = nodes.outcomes, Marginal.of(law, nodes.points, nodes.errors)
             observed = coefficients @ nodes.design + outcomes.offsets
             spread = np.tensordot(slopes, nodes.errors, 1) - shared[:, None]
             unshared = slopes @ spread - (slopes - self.smoothing.y_slopes) @ shared
-            predictor = Predictor.of(view, observed, spread, unshared)
+            predictor = Predictor.of(marginal, observed, spread, unshared)
             density = outcomes.response.marginal(
                 outcomes.y, predictor.mean, predictor.variance + outcomes.own_variances(variance)
             )
-            responsibilities = view.log_terms + density.value
+            responsibilities = marginal.log_terms + density.value
             log_densities = normalise(responsibilities, least=-100)
 
-            pulls = view.pulls + density.slope * predictor.direction
+            mean_scores = marginal.mean_scores + density.slope * predictor.direction
             in_mean = responsibilities * density.slope
             in_variance = (responsibilities * density.variance_slope).sum(axis=0)
-            shifts = in_mean * pulls + responsibilities * density.curvature * predictor.direction
+            shifts = (
+                in_mean * mean_scores + responsibilities * density.curvature * predictor.direction
+            )
             in_slopes = 2 * in_variance * predictor.spread - times(nodes.errors, shifts.sum(axis=1))
             scores = [
                 nodes.design * in_mean.sum(axis=0) + nodes.lift @ in_slopes,
                 2 * parameters.sd[:, None] * in_variance,
-                *view.scores(responsibilities, pulls, predictor.direction, density.curvature),
+                replace(marginal, mean_scores=mean_scores).parameter_scores(
+                    law, responsibilities, predictor.direction, density.curvature
+                ),
             ]
             yield Terms(self.owners[block], self.shares[block], log_densities, np.vstack(scores))

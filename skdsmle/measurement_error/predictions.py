@@ -8,9 +8,11 @@ from scipy.special import logsumexp
 
 from skdsmle.core.rows import slices
 from skdsmle.distributions.gaussians import normalise
+from skdsmle.distributions.mixture import Mixture
+from skdsmle.distributions.noisy import Marginal
 from skdsmle.measurement_error.basis_likelihood import Draws, draw_count
 from skdsmle.measurement_error.blur import blurred_errors
-from skdsmle.measurement_error.components import Law, Predictor, View
+from skdsmle.measurement_error.components import Predictor
 from skdsmle.measurement_error.design import Basis
 from skdsmle.measurement_error.error_model import Covariates
 from skdsmle.measurement_error.reduction import Reduction
@@ -24,7 +26,7 @@ class Predictive:
     response: Response
     slopes: np.ndarray
     basis: Basis | None
-    law: Law
+    law: Mixture
     smoothing: np.ndarray
     reduction: Reduction
 
@@ -69,15 +71,17 @@ class Predictive:
             own = covariates[block]
             points, errors = reduction.reduce(own.values), reduction.errors(own)
             if self.basis is None:
-                view = View.of(self.law, points, blurred_errors(errors, self.smoothing, n_noisy))
+                marginal = Marginal.of(
+                    self.law, points, blurred_errors(errors, self.smoothing, n_noisy)
+                )
                 slopes, observed = self.slopes @ reduction.lift, own.values @ self.slopes
                 spread = np.tensordot(slopes, errors, 1)
-                predictor = Predictor.of(view, observed, spread, slopes @ spread)
-                yield block, view.log_terms, predictor.mean, predictor.variance
+                predictor = Predictor.of(marginal, observed, spread, slopes @ spread)
+                yield block, marginal.log_terms, predictor.mean, predictor.variance
                 continue
-            draws = Draws.about(self.law.as_normal(), points, errors, n_noisy, size)
-            view = View.of(self.law, draws.points(points), 0 * errors[..., :1])
+            draws = Draws.about(self.law.moment_matched(), points, errors, n_noisy, size)
+            marginal = Marginal.of(self.law, draws.points(points), 0 * errors[..., :1])
             log_weights = draws.log_weights(errors)
-            log_weights += normalise(view.log_terms).reshape(log_weights.shape)
+            log_weights += normalise(marginal.log_terms).reshape(log_weights.shape)
             means = draws.features(self.basis, own, reduction.units) @ self.slopes
             yield block, log_weights, means, np.zeros((1, 1))

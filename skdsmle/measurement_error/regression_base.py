@@ -2,7 +2,7 @@
 
 import warnings
 from abc import abstractmethod
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -21,9 +21,9 @@ from skdsmle.core.parameters import (
 )
 from skdsmle.core.rows import check_weights
 from skdsmle.core.threads import block_threads
+from skdsmle.distributions.mixture import FactoredMixture
 from skdsmle.inference import Summary
 from skdsmle.measurement_error.base import MeasurementErrorEstimator
-from skdsmle.measurement_error.components import Law
 from skdsmle.measurement_error.design import Basis
 from skdsmle.measurement_error.error_model import check_sds
 from skdsmle.measurement_error.outcomes import LEAST_VARIANCE, Outcomes
@@ -167,8 +167,8 @@ class ErrorsInVariables(MeasurementErrorEstimator):
                 raise ValueError("The integral over a basis needs a kernel. Give a positive h.")
             fit = fit_regression(problem, kernel, self._settings(n_threads))
             lift = sample.reduction.lift
-            self.covariances_ = lift @ fit.law.covariances.T @ lift.T
-            self._store_law(sample, kernel, fit.law.means, fit.law.weights, with_sdof=with_sdof)
+            self.covariances_ = lift @ fit.law.covariances @ lift.T
+            self._store_law(sample, kernel, fit.law.means.T, fit.law.weights, with_sdof=with_sdof)
             self._store_regression(problem, fit)
         if hasattr(self, "residual_variance_") and fit.root.excess_spread < -_OVERSTATED:
             warnings.warn(
@@ -196,7 +196,12 @@ class ErrorsInVariables(MeasurementErrorEstimator):
         self.overdispersed_ = fit.overdispersed
         self._naive = problem.in_users_units(problem.naive)
         self._coef_covariance = problem.covariance_in_users_units(fit.root.covariance)
-        self._law_fields, self._own_variance = asdict(fit.law), 0.0
+        law, self._own_variance = fit.law, 0.0
+        self._law_fields = {
+            "weights": law.weights,
+            "means": law.means.T,
+            "roots": np.moveaxis(law.roots, 0, -1),
+        }
         self.__dict__.pop("residual_variance_", None)
         if problem.outcomes.response.has_variance:
             self.residual_variance_ = float(fit.root.residual_variance * problem.y_unit**2)
@@ -221,7 +226,9 @@ class ErrorsInVariables(MeasurementErrorEstimator):
         return None if transformer is None else Basis(transformer, names.tolist(), frame)
 
     def _predictive(self, X: ArrayLike) -> Predictive:
-        basis, law = self._basis(self.basis_, self._model.names, X), Law(**self._law_fields)
+        basis, fields = self._basis(self.basis_, self._model.names, X), self._law_fields
+        roots = np.moveaxis(fields["roots"], -1, 0)
+        law = FactoredMixture.from_roots(fields["weights"], fields["means"].T, roots)
         response = RESPONSES[self._fitted_family]
         return Predictive(response, self.coef_, basis, law, self._smoothing, self._reduction)
 

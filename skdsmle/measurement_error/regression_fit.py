@@ -7,9 +7,10 @@ import numpy as np
 
 from skdsmle.core.rows import systematic_sample
 from skdsmle.core.stacks import weighted_mean
+from skdsmle.distributions.mixture import FactoredMixture
 from skdsmle.measurement_error.basis_likelihood import BasisLikelihood, draw_count
 from skdsmle.measurement_error.blur import blurred_errors
-from skdsmle.measurement_error.components import Law, Parameters
+from skdsmle.measurement_error.components import Parameters
 from skdsmle.measurement_error.glm import dispersion, fit_glm
 from skdsmle.measurement_error.law_search import Effort, atoms_law, calibration, grow, normal_law
 from skdsmle.measurement_error.likelihood import Likelihood, Regressors, Smoothing
@@ -19,7 +20,7 @@ from skdsmle.measurement_error.problem import Problem
 from skdsmle.measurement_error.refinement import Root, refine
 from skdsmle.measurement_error.scores import ConditionalScore, CorrectedScore
 from skdsmle.smoothing.kernel import Kernel
-from skdsmle.solvers.scoring import Summit
+from skdsmle.solvers.solution import Solution
 
 MAX_COMPONENTS = 8
 SEARCH_ROWS = 5000  # distinct rows on which the components are chosen
@@ -47,7 +48,7 @@ class RegressionFit:
     """On the whitened design, and for a standardised y."""
 
     root: Root
-    law: Law
+    law: FactoredMixture
     objective: float
     overdispersed: bool
     n_iter: int
@@ -63,12 +64,15 @@ def fit_regression(problem: Problem, kernel: Kernel | None, settings: Settings) 
         _smoothing(problem, kernel, settings),
         settings.refine and not problem.basis,
     )
-    likelihood, parameters, summit = _maximise(problem, smoothing, kernel, settings, refined)
-    law = parameters.law.widened(smoothing.covariance) if problem.basis else parameters.law
+    likelihood, solution = _maximise(problem, smoothing, kernel, settings, refined)
+    parameters = solution.estimate
+    law = parameters.law
+    if problem.basis:
+        law = FactoredMixture.from_mixture(law.widened(smoothing.covariance))
     penalty = problem.outcomes.penalty(parameters.coefficients)[0]
-    objective = (summit.objective - penalty) / likelihood.rows.outcomes.weights.sum()
+    objective = (solution.objective - penalty) / likelihood.rows.outcomes.weights.sum()
     if settings.verbose:
-        print(f"{len(law)} components: objective {objective:.8f} in {summit.n_iter} iterations")
+        print(f"{len(law)} components: objective {objective:.8f} in {solution.n_iter} iterations")
     if refined:
         root, overdispersed = _refined(problem, parameters, smoothing, settings)
     else:
@@ -76,18 +80,18 @@ def fit_regression(problem: Problem, kernel: Kernel | None, settings: Settings) 
         covariance = maximiser_covariance(likelihood, parameters, perturbations)
         variance = smoothing.residual_variance + float(parameters.sd @ parameters.sd)
         root, overdispersed = Root(parameters.coefficients, variance, covariance, 0, 0, True), False
-    n_iter, converged = summit.n_iter + root.n_steps, summit.converged and root.converged
+    n_iter, converged = solution.n_iter + root.n_steps, solution.converged and root.converged
     return RegressionFit(root, law, objective, overdispersed, n_iter, converged)
 
 
 def _maximise(
     problem: Problem, smoothing: Smoothing, kernel: Kernel | None, settings: Settings, refined: bool
-) -> tuple[Likelihood, Parameters, Summit]:
+) -> tuple[Likelihood, Solution[Parameters]]:
     likelihood = _likelihood(problem, smoothing, kernel, settings, SEARCH_ROWS)
     is_free = problem.outcomes.response.has_variance and settings.residual_variance is None
     parameters = _start(likelihood.rows, is_free)
     for _ in range(_TUNINGS if problem.basis else 0):
-        parameters = likelihood.maximise(parameters, 1.0, settings.max_iter)[0]
+        parameters = likelihood.maximise(parameters, 1.0, settings.max_iter).estimate
         likelihood = likelihood.tuned(parameters)
     if settings.n_atoms is None:
         parameters = grow(likelihood, parameters, _effort(problem, refined), settings.max_iter)
@@ -99,7 +103,7 @@ def _maximise(
         likelihood = _likelihood(problem, smoothing, kernel, settings, most)
     likelihood = likelihood.tuned(parameters)
     tol = settings.tol * (len(parameters.pack()) if refined else 1)
-    return likelihood, *likelihood.maximise(parameters, tol, settings.max_iter)
+    return likelihood, likelihood.maximise(parameters, tol, settings.max_iter)
 
 
 def _refined(

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaln, expit, gammaln, roots_hermitenorm, softmax, wrightomega
 
+from skdsmle.distributions.normal import normal_log_density
+
 _LARGEST = 300.0  # predictors are cut here before they are exponentiated
 
 
@@ -72,7 +74,7 @@ class Gaussian(Response):
     def density(self, y: np.ndarray, predictor: np.ndarray, variance: np.ndarray) -> LogDensity:
         gaps = y - predictor
         slope = gaps / variance
-        return LogDensity((slope * gaps + np.log(2 * np.pi * variance)) / -2, slope, -1 / variance)
+        return LogDensity(normal_log_density(slope * gaps, np.log(variance)), slope, -1 / variance)
 
     def marginal(self, y: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> LogDensity:
         return self.density(y, mean, variance)

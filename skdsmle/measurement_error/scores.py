@@ -12,7 +12,9 @@ from skdsmle.core.rows import slices
 from skdsmle.core.stacks import of_rows, times
 from skdsmle.core.threads import map_blocks
 from skdsmle.distributions.gaussians import normalise
-from skdsmle.measurement_error.components import Law, Predictor, View
+from skdsmle.distributions.mixture import Mixture
+from skdsmle.distributions.noisy import Marginal
+from skdsmle.measurement_error.components import Predictor
 from skdsmle.measurement_error.likelihood import Regressors
 from skdsmle.measurement_error.outcomes import LEAST_VARIANCE
 
@@ -79,7 +81,7 @@ class ConditionalScore(Score):
     covariance about a component, less their errors, and `y_blur` is its like for a Gaussian y.
     """
 
-    law: Law
+    law: Mixture
     blur: np.ndarray
     y_blur: float
 
@@ -96,13 +98,15 @@ class ConditionalScore(Score):
             moves = spread * residuals
             y = predictor = predictor + slopes @ moves
             own = own + self.y_blur
-        view = View.of(self.law, rows.points + moves, rows.errors + of_rows(self.blur, block))
-        normal = Predictor.of(view, predictor, spread, slopes @ spread)
+        marginal = Marginal.of(
+            self.law, rows.points + moves, rows.errors + of_rows(self.blur, block)
+        )
+        normal = Predictor.of(marginal, predictor, spread, slopes @ spread)
         density = response.marginal(y, normal.mean, normal.variance + own)
-        responsibilities = view.log_terms + density.value
+        responsibilities = marginal.log_terms + density.value
         normalise(responsibilities, least=-100)
         in_mean = responsibilities * density.slope
-        pulls = (responsibilities * view.pulls + in_mean * normal.direction).sum(axis=1)
+        pulls = (responsibilities * marginal.mean_scores + in_mean * normal.direction).sum(axis=1)
         moves = moves + spread * in_mean.sum(axis=0) - times(rows.errors, pulls)
         terms = (rows.design + rows.lift @ moves) * residuals
         return np.vstack([terms, residuals**2 - self.dof_share * variances])

@@ -7,7 +7,8 @@ from typing import TypeVar
 import numpy as np
 
 from skdsmle.core.algebra import Full
-from skdsmle.distributions.gaussians import Gaussians, Mixture, n_monomials, normalise
+from skdsmle.distributions.gaussians import Gaussians, n_monomials, normalise
+from skdsmle.distributions.mixture import Mixture
 from skdsmle.mixture.covariance_types import CovarianceType
 from skdsmle.smoothing.kernel import Kernel, least_variance
 

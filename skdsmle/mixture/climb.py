@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from skdsmle.distributions.gaussians import Mixture
+from skdsmle.distributions.mixture import Mixture
 from skdsmle.mixture.em import Model
 from skdsmle.mixture.search import GROWTH, N_FINALISTS
 from skdsmle.mixture.settings import Settings
@@ -68,7 +68,7 @@ def climb(
             margin=0.3 / np.sqrt(sample_rows) if model.smoothed else np.inf,
             n_finalists=1 if stage is nodes and model.smoothed else N_FINALISTS,
             halve_every=25,
-            handicap=partial(handicap, sample_rows=sample_rows),
+            penalty=partial(handicap, sample_rows=sample_rows),
             report=settings.report and partial(settings.report, f"{len(stage):,} nodes"),
         )
     assert ascent is not None

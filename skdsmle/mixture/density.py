@@ -1,46 +1,16 @@
-"""A fitted mixture on raw rows: densities, responsibilities and draws."""
+"""A fitted mixture on raw rows: densities and responsibilities."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from skdsmle.core.algebra import Full
 from skdsmle.core.columns import Columns
 from skdsmle.core.rows import Rows
 from skdsmle.core.threads import block_threads, map_blocks
-from skdsmle.distributions.gaussians import Gaussians, Mixture, normalise
+from skdsmle.distributions.gaussians import Gaussians, normalise
+from skdsmle.distributions.normal import normal_log_density
 from skdsmle.smoothing.nodes import make_nodes
-
-
-def row_terms(gaussians: Gaussians, *, tied: bool = False) -> Callable[[np.ndarray], np.ndarray]:
-    """Make the function from a block of rows to their log terms, of shape (components, rows)."""
-    mixture, whiteners, algebra = gaussians.mixture, gaussians.whiteners, gaussians.algebra
-    origin = mixture.means[mixture.weights.argmax()]
-    means, peaks = mixture.means - origin, gaussians.log_peaks[:, None]
-    whitened_means = algebra.apply(whiteners, means[..., None])
-    # Multiplying out the squares saves a pass for each component, where it loses few digits.
-    distances = (whitened_means**2).sum(axis=1)
-    expand = (tied or algebra.diagonal) and distances.max() < 1e5
-
-    def terms_of(X: np.ndarray) -> np.ndarray:
-        points = np.subtract(X.T, origin[:, None], order="C" if len(origin) < 8 else "K")
-        if expand and tied:
-            points = whiteners[0] @ points
-            squares = np.einsum("ij,ij->j", points, points) - 2 * whitened_means[..., 0] @ points
-            squares += distances
-        elif expand:
-            squares = -2 * means * whiteners**2 @ points + distances
-            squares += whiteners**2 @ np.square(points, out=points)
-        else:
-            whitened = algebra.apply(whiteners, points)
-            whitened -= whitened_means
-            squares = np.einsum("kij,kij->kj", whitened, whitened)
-        squares *= -0.5
-        squares += peaks
-        return squares
-
-    return terms_of
 
 
 @dataclass(frozen=True)
@@ -80,8 +50,7 @@ class Density:
             self.gaussians.algebra,
             rounding[self.columns.kept],
         )
-        covariances = mixture.covariances + algebra.from_variances(rounding)
-        gaussians = Gaussians.factor(replace(mixture, covariances=covariances), algebra)
+        gaussians = Gaussians.factor(mixture.widened(algebra.from_variances(rounding)), algebra)
         # Rounding finer than this changes no digit that a comparison of models reads.
         negligible = 1e-10 / algebra.variances(gaussians.precisions).max(axis=0)
         felt, values = rounding > negligible, rows.values()
@@ -91,7 +60,7 @@ class Density:
         steps = np.sqrt(np.maximum(rounding, negligible))[:, None]
         points = (self._kept(values).T - origin) / steps
         nodes = make_nodes(points, rows.weights, 0.2, np.random.default_rng(0))
-        terms_of = row_terms(gaussians, tied=self.tied)
+        terms_of = gaussians.row_terms(tied=self.tied)
 
         def mean_of(span: slice) -> float:
             block, weights = nodes.block(span)
@@ -111,7 +80,7 @@ class Density:
         self, out: np.ndarray, X: np.ndarray, read: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
         """Fill `out` with what `read` makes of each block's log terms."""
-        terms_of, size = row_terms(self.gaussians, tied=self.tied), self._block_rows
+        terms_of, size = self.gaussians.row_terms(tied=self.tied), self._block_rows
 
         def fill(start: int) -> None:
             with np.errstate(over="ignore", invalid="ignore"):
@@ -135,18 +104,4 @@ class Density:
             return 0.0
         variances = self.dropped_variances[self.columns.dropped]
         squares = self.columns.residuals(X) ** 2 @ (1 / variances)
-        return (squares + np.log(2 * np.pi * variances).sum()) / -2
-
-
-def draw(
-    mixture: Mixture, algebra: Full, n_samples: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Draw rows, grouped by component, and their labels."""
-    counts = rng.multinomial(n_samples, mixture.weights / mixture.weights.sum())
-    parts = [
-        mean + algebra.apply(root, rng.standard_normal((len(mean), count))).T
-        for mean, root, count in zip(
-            mixture.means, algebra.root(mixture.covariances), counts, strict=True
-        )
-    ]
-    return np.vstack(parts), np.repeat(np.arange(len(counts)), counts)
+        return normal_log_density(squares, np.log(variances).sum(), len(variances))

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skdsmle.distributions.gaussians import Gaussians, Mixture, n_monomials
+from skdsmle.distributions.gaussians import Gaussians, n_monomials
+from skdsmle.distributions.mixture import Mixture
 from skdsmle.mixture.covariance_types import CovarianceType
 from skdsmle.mixture.expectation import Expectation, LaplaceExpectation, Moments, TiedExpectation
 from skdsmle.mixture.given import Given

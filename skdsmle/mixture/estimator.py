@@ -16,10 +16,11 @@ from skdsmle.core.columns import Columns, check_spread, find_columns
 from skdsmle.core.parameters import RandomState, as_seed, check_number, column_names
 from skdsmle.core.rows import Rows, check_weights
 from skdsmle.core.threads import block_threads
-from skdsmle.distributions.gaussians import Gaussians, Mixture
+from skdsmle.distributions.gaussians import Gaussians
+from skdsmle.distributions.mixture import Mixture
 from skdsmle.inference import Summary
 from skdsmle.mixture.covariance_types import COVARIANCE_TYPES, CovarianceType
-from skdsmle.mixture.density import Density, draw
+from skdsmle.mixture.density import Density
 from skdsmle.mixture.fitting import CollapseError, Fit, Fitter
 from skdsmle.mixture.given import Given, Reader
 from skdsmle.mixture.layout import Layout
@@ -190,7 +191,7 @@ class DSMixture(DensityMixin, SmoothedEstimator):
         check_is_fitted(self, "means_")
         check_number(n_samples, "n_samples")
         rng = np.random.default_rng(as_seed(self.random_state))
-        return draw(self._mixture, self._layout.covariance_type.algebra, n_samples, rng)
+        return self._mixture.draw(n_samples, rng)
 
     def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return Akaike's criterion, with the likelihood of `bic`. Lower is better."""
@@ -372,7 +373,7 @@ class DSMixture(DensityMixin, SmoothedEstimator):
         kind, mixture = self._layout.covariance_type, self._mixture
         columns = Columns(self._kept, self._dropped, self._origin, self._slopes)
         if len(columns.dropped):
-            gaussians = Gaussians.factor(mixture.on_columns(columns.kept), kind.algebra)
+            gaussians = Gaussians.factor(mixture.marginal(columns.kept), kind.algebra)
         else:
             factors = kind.from_public(self.precisions_cholesky_, *self.means_.shape)
             gaussians = Gaussians(mixture, kind.algebra.transpose(factors), kind.algebra)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skdsmle.core.algebra import Full
-from skdsmle.distributions.gaussians import Mixture
+from skdsmle.distributions.mixture import Mixture
 from skdsmle.mixture.bandwidth import (
     BLURRED,
     Widths,

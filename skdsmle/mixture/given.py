@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from skdsmle.core.algebra import Full
-from skdsmle.distributions.gaussians import Mixture
+from skdsmle.distributions.mixture import Mixture
 from skdsmle.mixture.covariance_types import CovarianceType
 from skdsmle.smoothing.kernel import Kernel, is_positive_definite
 

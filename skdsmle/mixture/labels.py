@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.mixture import GaussianMixture
 
 from skdsmle.core.parameters import column_names
-from skdsmle.distributions.gaussians import Mixture
+from skdsmle.distributions.mixture import Mixture
 from skdsmle.mixture.covariance_types import COVARIANCE_TYPES
 from skdsmle.mixture.estimator import DSMixture
 from skdsmle.mixture.layout import Layout

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from skdsmle.distributions.gaussians import Mixture
+from skdsmle.distributions.mixture import Mixture
 from skdsmle.mixture.covariance_types import CovarianceType
 
 

@@ -7,8 +7,8 @@ from scipy.special import entr
 
 from skdsmle.core.algebra import Full
 from skdsmle.core.rows import slices
-from skdsmle.distributions.gaussians import Gaussians, Mixture, normalise
-from skdsmle.mixture.density import row_terms
+from skdsmle.distributions.gaussians import Gaussians, normalise
+from skdsmle.distributions.mixture import Mixture
 from skdsmle.smoothing.nodes import Nodes
 
 _N_MERGES = 4
@@ -30,7 +30,7 @@ class Neighbourhood:
     ) -> None:
         gaussians = Gaussians.factor(mixture, algebra)
         self._points = nodes.centres
-        terms_of, blocks = row_terms(gaussians), slices(len(nodes), mixture.means.size // 4 + 1)
+        terms_of, blocks = gaussians.row_terms(), slices(len(nodes), mixture.means.size // 4 + 1)
         self._responsibilities = np.hstack([terms_of(self._points.T[block]) for block in blocks])
         normalise(self._responsibilities, least=-200.0)
         self._pairs, self._losses = _merges(mixture, algebra, self._responsibilities, nodes.weights)

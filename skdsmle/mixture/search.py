@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from skdsmle.distributions.gaussians import Mixture
+from skdsmle.distributions.mixture import Mixture
 from skdsmle.mixture.em import Model
 from skdsmle.mixture.expectation import Expectation
 from skdsmle.mixture.given import Given
@@ -197,7 +197,7 @@ class _Search:
             margin=self._margin,
             n_finalists=N_FINALISTS,
             halve_every=6,
-            handicap=lambda points: self.model.handicap(points, self.n_rows, sampled=self.sampled),
+            penalty=lambda points: self.model.handicap(points, self.n_rows, sampled=self.sampled),
             target=target,
         )
         return _Optima(ascent.points, merits)

@@ -11,7 +11,8 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import ndtri
 
-from skdsmle.distributions.gaussians import Gaussians, Mixture, normalise
+from skdsmle.distributions.gaussians import Gaussians, normalise
+from skdsmle.distributions.mixture import Mixture
 from skdsmle.inference import Summary
 from skdsmle.inference.sandwich import sandwich, transform_covariance
 from skdsmle.inference.summary import check_variances
@@ -48,7 +49,7 @@ def summarise(
         f"DSMixture on {n_rows:g} rows",
         layout.names(column_names),
         layout.values(mixture),
-        _covariance(mixture.on_columns(kept), layout, kernel, n_rows),
+        _covariance(mixture.marginal(kept), layout, kernel, n_rows),
         layout.ranges(),
         alpha,
     )

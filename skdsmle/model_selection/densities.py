@@ -1,7 +1,7 @@
 """Fitted densities of any of our estimators, in the one form that distances to them need."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -10,8 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 from skdsmle.core.rows import Rows, slices
 from skdsmle.core.threads import block_threads, map_blocks
 from skdsmle.disparity import DSMinDisparity
-from skdsmle.disparity.laws import NormalLaw, ProductLaw
-from skdsmle.distributions.gaussians import Gaussians, Mixture
+from skdsmle.distributions.discrete import Discrete
+from skdsmle.distributions.gaussians import Gaussians
+from skdsmle.distributions.mixture import Mixture
+from skdsmle.distributions.normal import Normal
+from skdsmle.distributions.product import Margin, Product
 from skdsmle.mixture import DSMixture
 from skdsmle.mixture.covariance_types import COVARIANCE_TYPES
 from skdsmle.mixture.layout import Layout
@@ -29,26 +32,12 @@ def density_of(estimator: Any) -> "GaussianDensity | ProductDensity":
             f"A fitted DSMixture or DSMinDisparity is needed; got {type(estimator).__name__}."
         )
     law = estimator._law
-    if not isinstance(law, NormalLaw):
+    if not isinstance(law, Normal):
         return ProductDensity(law)
-    held = estimator._margins.families[0].held
-    is_fixed = np.array([[True], ["loc" in held], ["scale" in held]])
+    fixed = estimator._margins.margins[0].family.fixed
+    is_fixed = np.array([[True], ["loc" in fixed], ["scale" in fixed]])
     mixture = Mixture(np.ones(1), law.mean[None], law.covariance[None])
     return GaussianDensity(mixture, Layout(COVARIANCE_TYPES["full"], is_fixed, law.kept))
-
-
-@dataclass(frozen=True)
-class Clouds:
-    """Weighted normals, or with no covariances weighted points, one to a row."""
-
-    weights: np.ndarray
-    means: np.ndarray
-    covariances: np.ndarray | None = None
-
-    def mapped(self, origin: np.ndarray, matrix: np.ndarray) -> Self:
-        """The law of `matrix` (x - `origin`)."""
-        covariances = None if self.covariances is None else matrix @ self.covariances @ matrix.T
-        return type(self)(self.weights, (self.means - origin) @ matrix.T, covariances)
 
 
 @dataclass(frozen=True)
@@ -61,25 +50,19 @@ class GaussianDensity:
         return self.layout.n_parameters
 
     @property
-    def clouds(self) -> Clouds:
+    def distribution(self) -> Mixture:
         """The density on all columns, in the data's units."""
-        return self._clouds(self.mixture)
-
-    def _clouds(self, mixture: Mixture) -> Clouds:
-        covariances = mixture.covariances
-        if covariances.ndim == 2:
-            covariances = covariances[..., None] * np.eye(covariances.shape[1])
-        return Clouds(mixture.weights, mixture.means, covariances)
+        return self.mixture
 
     @property
     def _kept(self) -> Mixture:
-        return self.mixture.on_columns(self.layout.kept_columns)
+        return self.mixture.marginal(self.layout.kept_columns)
 
     @property
     def _frame(self) -> tuple[np.ndarray, np.ndarray]:
-        clouds = self._clouds(self._kept)
-        pooled = np.average(np.asarray(clouds.covariances), axis=0, weights=clouds.weights)
-        return clouds.means[clouds.weights.argmax()], np.linalg.inv(np.linalg.cholesky(pooled))
+        kept = self._kept
+        pooled = np.average(kept.matrices, axis=0, weights=kept.weights)
+        return kept.means[kept.weights.argmax()], np.linalg.inv(np.linalg.cholesky(pooled))
 
     def coordinates(self, X: np.ndarray) -> np.ndarray:
         """Rows in coordinates in which a component has about unit covariance."""
@@ -94,16 +77,16 @@ class GaussianDensity:
 
     def characteristic(self, frequencies: np.ndarray) -> np.ndarray:
         """The characteristic function in those coordinates, with a frequency to a row."""
-        return characteristic(self._clouds(self._kept).mapped(*self._frame), frequencies)
+        return characteristic(self._kept.mapped(*self._frame), frequencies)
 
     def draws(self, size: int) -> tuple[np.ndarray, np.ndarray]:
         """Evenly spread rows from the density, and their weights."""
-        clouds = self.clouds
-        normals = ndtri(sobol_levels(clouds.means.shape[1], max(size // len(clouds.weights), 512)))
-        rows = (
-            clouds.means[:, None] + normals @ np.linalg.cholesky(np.asarray(clouds.covariances)).mT
+        mixture = self.mixture
+        normals = ndtri(
+            sobol_levels(mixture.means.shape[1], max(size // len(mixture.weights), 512))
         )
-        return np.vstack(list(rows)), np.repeat(clouds.weights / len(normals), len(normals))
+        rows = mixture.means[:, None] + normals @ np.linalg.cholesky(mixture.matrices).mT
+        return np.vstack(list(rows)), np.repeat(mixture.weights / len(normals), len(normals))
 
     def scores(self, X: np.ndarray) -> np.ndarray:
         """The gradient of each row's log density in the free parameters, one row to a row."""
@@ -115,58 +98,52 @@ class GaussianDensity:
 class ProductDensity:
     """The same for independent columns. Its coordinates are normal scores, or counts in sds."""
 
-    law: ProductLaw
+    product: Product
 
     @property
     def n_parameters(self) -> int:
-        return sum(len(family.free) for family in self.law.families)
+        return sum(len(margin.family.free) for margin in self.product.margins)
 
     @property
-    def clouds(self) -> Clouds:
-        if len(self.law.families) == 1:
-            ((values, shares),) = self.law.atoms()
-            return Clouds(shares, values[:, None])
+    def distribution(self) -> Discrete:
+        if len(self.product.margins) == 1:
+            return self.product.margins[0].atoms()
         rows, weights = self.draws(2**13)
-        return Clouds(weights, rows)
+        return Discrete(rows.T, weights)
 
     def coordinates(self, X: np.ndarray) -> np.ndarray:
         return np.transpose(
-            [self._normal_scores(place, column) for place, column in enumerate(X.T)]
+            [_normal_scores(margin, column) for margin, column in self.product.paired(X)]
         )
 
     def without_rounding(self, rows: Rows) -> tuple[Rows, float]:
-        if not self.law.steps.any():
+        if not any(margin.step for margin in self.product.margins):
             return rows, 0.0
         copies = np.ceil(rows.weights * min(1, 2e6 / rows.total)).astype(np.intp)
-        values = self.law.unrounded(rows.values().repeat(copies, axis=0), np.random.default_rng(0))
+        values = self.product.unrounded(
+            rows.values().repeat(copies, axis=0), np.random.default_rng(0)
+        )
         # A draw that stands for several rows has the noise of one, so it counts as one.
         return Rows.from_array(values, np.minimum(rows.weights / copies, 1).repeat(copies)), 0.0
 
-    def _normal_scores(self, place: int, values: np.ndarray) -> np.ndarray:
-        family, params = self.law.families[place], self.law.params[place]
-        levels = family.distribution.cdf(values, **params)
-        if family.discrete:
-            levels -= family.distribution.pmf(values, **params) / 2
-        return ndtri(np.clip(levels, 1e-12, 1 - 1e-12))
-
     def characteristic(self, frequencies: np.ndarray) -> np.ndarray:
-        if not self.law.families[0].discrete:
+        if not self.product.margins[0].family.discrete:
             return np.exp(-(frequencies**2).sum(axis=1) / 2) + 0j
-        margins = [
-            characteristic(
-                Clouds(shares, self._normal_scores(place, values)[:, None]), frequencies[:, [place]]
-            )
-            for place, (values, shares) in enumerate(self.law.atoms())
-        ]
-        return np.prod(margins, axis=0)
+        factors = []
+        for margin, own in self.product.paired(frequencies):
+            counts = margin.atoms()
+            scores = Discrete(_normal_scores(margin, counts.atoms), counts.weights)
+            factors.append(characteristic(scores, own[:, None]))
+        return np.prod(factors, axis=0)
 
     def draws(self, size: int) -> tuple[np.ndarray, np.ndarray]:
-        rows = self.law.quantiles(sobol_levels(len(self.law.families), size))
+        rows = self.product.quantiles(sobol_levels(len(self.product.margins), size))
         return rows, np.full(len(rows), 1 / len(rows))
 
     def scores(self, X: np.ndarray) -> np.ndarray:
         slopes = []
-        for family, params, column in zip(self.law.families, self.law.params, X.T, strict=True):
+        for margin, column in self.product.paired(X):
+            family, params = margin.family, margin.params
             units = np.array([params["scale"] if name == "loc" else 1.0 for name in family.free])
             shifts = 1e-5 * np.array([np.diag(units), -np.diag(units)])
             varied = family.params((family.point(params) + shifts)[..., None, :])
@@ -179,6 +156,14 @@ class ProductDensity:
         return np.vstack(slopes).T
 
 
+def _normal_scores(margin: Margin, values: np.ndarray) -> np.ndarray:
+    distribution = margin.family.distribution
+    levels = distribution.cdf(values, **margin.params)
+    if margin.family.discrete:
+        levels -= distribution.pmf(values, **margin.params) / 2
+    return ndtri(np.clip(levels, 1e-12, 1 - 1e-12))
+
+
 def waves(points: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
     """The cosine and then the sine of each frequency at each point, one point to a row."""
     phases = points @ frequencies.T
@@ -187,16 +172,17 @@ def waves(points: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
     return np.hstack([np.cos(phases), np.sin(phases)], dtype=np.float64)
 
 
-def characteristic(clouds: Clouds, frequencies: np.ndarray) -> np.ndarray:
-    """The characteristic function of clouds, with a frequency to a row."""
-    if clouds.covariances is not None:
-        decays = np.vecdot(frequencies @ clouds.covariances, frequencies) / 2
-        return clouds.weights @ np.exp(1j * clouds.means @ frequencies.T - decays)
+def characteristic(distribution: Mixture | Discrete, frequencies: np.ndarray) -> np.ndarray:
+    """The characteristic function, with a frequency to a row."""
+    weights = distribution.weights
+    if isinstance(distribution, Mixture):
+        decays = np.vecdot(frequencies @ distribution.matrices, frequencies) / 2
+        return weights @ np.exp(1j * distribution.means @ frequencies.T - decays)
 
     def of_block(block: slice) -> np.ndarray:
-        return clouds.weights[block] @ waves(clouds.means[block], frequencies)
+        return weights[block] @ waves(distribution.atoms[:, block].T, frequencies)
 
-    blocks = list(slices(len(clouds.weights), len(frequencies)))
+    blocks = list(slices(len(weights), len(frequencies)))
     with block_threads(None) as n_threads:
         means = np.asarray(sum(map_blocks(of_block, blocks, n_threads)))
     return means[: len(frequencies)] + 1j * means[len(frequencies) :]

@@ -8,15 +8,14 @@ from scipy.spatial.distance import cdist
 from scipy.special import ndtri
 from sklearn.utils import check_array
 
+from skdsmle.core.algebra import log_determinant
 from skdsmle.core.columns import check_spread, find_columns
 from skdsmle.core.parameters import check_number
 from skdsmle.core.rows import Rows, slices
-from skdsmle.disparity.laws import squared_distances
-from skdsmle.model_selection.densities import (
-    Clouds,
-    characteristic,
-    density_of,
-)
+from skdsmle.distributions.discrete import Discrete
+from skdsmle.distributions.mixture import Mixture
+from skdsmle.distributions.normal import normal_log_density, squared_distances
+from skdsmle.model_selection.densities import characteristic, density_of
 from skdsmle.model_selection.pipelines import unwrap
 from skdsmle.smoothing.kernel import Scale, is_auto
 from skdsmle.smoothing.sobol import sobol_levels
@@ -72,7 +71,10 @@ def quadratic_distance(
     size = scale.equivalent_h(H_PER_COLUMN * len(names), kernel_scale) if is_auto(h) else float(h)
     kernel = scale.kernel(size, kernel_scale)
     whitener = kernel.whiten(columns.origin + np.diag(np.diag(kernel.root))) / np.diag(kernel.root)
-    ours, theirs = (clouds.mapped(columns.origin, whitener) for clouds in [_points(rows), theirs])
+    ours, theirs = (
+        _points(rows).mapped(columns.origin, whitener),
+        theirs.mapped(columns.origin, whitener),
+    )
 
     if max(len(ours.weights), len(theirs.weights)) <= _EXACT_ROWS:
         distance = _overlap(ours, ours) - 2 * _overlap(ours, theirs) + _overlap(theirs, theirs)
@@ -80,7 +82,8 @@ def quadratic_distance(
         frequencies = kernel_frequencies(len(names), _N_FREQUENCIES, 1.0)
         gaps = characteristic(ours, frequencies) - characteristic(theirs, frequencies)
         distance = float(np.mean(np.abs(gaps) ** 2))
-    return float(max(distance, 0) * np.exp(-kernel.log_volume - len(names) / 2 * np.log(4 * np.pi)))
+    log_peak = normal_log_density(0.0, log_determinant(2 * kernel.covariance), len(names))
+    return float(max(distance, 0) * np.exp(log_peak))
 
 
 def kernel_frequencies(n_columns: int, size: int, h: float) -> np.ndarray:
@@ -88,42 +91,34 @@ def kernel_frequencies(n_columns: int, size: int, h: float) -> np.ndarray:
     return ndtri(sobol_levels(n_columns, size, seed=1)) / np.sqrt(2 * h)
 
 
-def _checked_density(estimator: Any, X: Any) -> tuple[Clouds, np.ndarray]:
+def _checked_density(estimator: Any, X: Any) -> tuple[Mixture | Discrete, np.ndarray]:
     density = density_of(estimator)
-    return density.clouds, np.asarray(estimator._check_rows(X), dtype=np.float64)
+    return density.distribution, np.asarray(estimator._check_rows(X), dtype=np.float64)
 
 
-def _points(rows: Rows) -> Clouds:
-    return Clouds(rows.weights / rows.total, rows.values())
+def _points(rows: Rows) -> Discrete:
+    return Discrete(rows.values().T, rows.weights / rows.total)
 
 
-def _overlap(first: Clouds, second: Clouds) -> float:
-    """The mean of exp(-|x - y|^2 / 4) over two whitened laws, of which `second` may be normals."""
-    if second.covariances is None:
+def _overlap(first: Mixture | Discrete, second: Mixture | Discrete) -> float:
+    """The mean of exp(-|x - y|^2 / 4) over two whitened distributions."""
+    if isinstance(first, Mixture):
+        # A normal is its mean plus noise, and the noise may as well be on the other side.
+        if isinstance(second, Discrete):
+            return _overlap(second, first)
         return sum(
-            float(
-                first.weights[block]
-                @ np.exp(cdist(first.means[block], second.means, "sqeuclidean") / -4)
-                @ second.weights
-            )
-            for block in slices(len(first.weights), len(second.weights))
-        )
-    if first.covariances is not None:
-        return sum(
-            weight
-            * _overlap(
-                Clouds(np.ones(1), mean[None]),
-                Clouds(second.weights, second.means, second.covariances + own),
-            )
+            weight * _overlap(Discrete(mean[:, None], np.ones(1)), second.widened(own))
             for weight, mean, own in zip(first.weights, first.means, first.covariances, strict=True)
         )
-    total = 0.0
-    for weight, mean, covariance in zip(
-        second.weights, second.means, second.covariances, strict=True
-    ):
-        widened = covariance + 2 * np.eye(len(mean))
-        logs = (
-            squared_distances(first.means, mean, widened) + np.linalg.slogdet(widened / 2).logabsdet
-        )
+    points, total = np.ascontiguousarray(first.atoms.T), 0.0
+    if isinstance(second, Discrete):
+        others = np.ascontiguousarray(second.atoms.T)
+        for block in slices(len(first), len(second)):
+            similarities = np.exp(cdist(points[block], others, "sqeuclidean") / -4)
+            total += float(first.weights[block] @ similarities @ second.weights)
+        return total
+    widened = second.widened(2 * np.eye(points.shape[1])).covariances
+    for weight, mean, covariance in zip(second.weights, second.means, widened, strict=True):
+        logs = squared_distances(points, mean, covariance) + log_determinant(covariance / 2)
         total += weight * float(first.weights @ np.exp(logs / -2))
     return total

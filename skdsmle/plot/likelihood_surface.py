@@ -10,6 +10,7 @@ from scipy.special import logsumexp
 from scipy.stats import norm
 
 from skdsmle.core.rows import slices
+from skdsmle.distributions.normal import normal_log_density
 from skdsmle.mixture import DSMixture
 from skdsmle.plot.display import Artist, Axes, Display, label_axes
 from skdsmle.plot.inputs import Fitted
@@ -175,6 +176,6 @@ def _surface(
     for block in slices(len(points), len(means)):
         squares = (points[block] - means[:, None]) ** 2
         for row, variance in zip(values, variances, strict=True):
-            own = log_weight - (squares / variance + np.log(2 * np.pi * variance)) / 2
+            own = log_weight + normal_log_density(squares / variance, np.log(variance))
             row += np.logaddexp(own, log_others[block]) @ masses[block]
     return values

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.stats import norm
 from sklearn.mixture import GaussianMixture
 
-from skdsmle.distributions.gaussians import Mixture
+from skdsmle.distributions.mixture import Mixture
 from skdsmle.mixture import DSMixture
 from skdsmle.mixture.covariance_types import COVARIANCE_TYPES
 from skdsmle.plot.display import Artist, Axes, Display, label_axes
@@ -85,7 +85,7 @@ class MixtureDisplay(Display):
         places = find_columns(columns, fitted.names)
         kind = COVARIANCE_TYPES[model.covariance_type]
         covariances = kind.from_public(model.covariances_, *model.means_.shape)
-        margin = Mixture(model.weights_, model.means_, covariances).on_columns(np.array(places))
+        margin = Mixture(model.weights_, model.means_, covariances).marginal(np.array(places))
         covariances = margin.covariances
         if kind.algebra.diagonal:
             covariances = covariances[..., None] * np.eye(len(places))

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
+from skdsmle.core.algebra import log_determinant
 from skdsmle.core.columns import Columns
 from skdsmle.core.rows import Rows, slices
 from skdsmle.smoothing.rounding import rounding_variance
@@ -53,7 +54,7 @@ class Kernel:
     @property
     def log_volume(self) -> float:
         """The log of the volume that a whitened unit cube has in the data's units."""
-        return _log_determinant(self.covariance) / 2
+        return log_determinant(self.covariance) / 2
 
     def whiten(self, values: np.ndarray) -> np.ndarray:
         """Map rows of data to whitened points, one point to a column."""
@@ -174,7 +175,7 @@ class Scale:
         return h / self._size(self._matrix(kernel_scale))
 
     def _size(self, covariance: np.ndarray) -> float:
-        log_ratio = _log_determinant(covariance) - _log_determinant(self.local)
+        log_ratio = log_determinant(covariance) - log_determinant(self.local)
         return float(np.exp(log_ratio / len(covariance)))
 
     def _matrix(self, kernel_scale: str | ArrayLike) -> np.ndarray:
@@ -273,9 +274,3 @@ def _conform(covariance: np.ndarray, shape: Shape) -> np.ndarray:
         return np.full_like(variances, variances.mean())
     ridge = np.where(variances > 0, 1e-13 * variances, _NO_UNITS)
     return covariance + (np.diag(ridge) if shape == "full" else ridge)
-
-
-def _log_determinant(covariance: np.ndarray) -> float:
-    if covariance.ndim == 1:
-        return float(np.log(covariance).sum())
-    return float(2 * np.log(np.diag(np.linalg.cholesky(covariance))).sum())

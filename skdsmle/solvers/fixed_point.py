@@ -4,10 +4,12 @@ The map's step is the gradient times a known matrix. Limited-memory BFGS, with t
 first guess at the inverse Hessian, learns the rest: Jamshidian and Jennrich's method QN2.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+
+from skdsmle.solvers.solution import Report, Solution
 
 _MEMORY = 12
 _MEMORY_BUDGET = 2**22  # numbers in one array of past steps
@@ -75,7 +77,26 @@ class Ascent:
                 setattr(self, name, value[starts])
         self.traces = [self.traces[start] for start in starts]
 
-    def advance(self) -> None:
+    def rounds(self, max_iter: int, report: Report | None = None) -> Iterator[int]:
+        """Advance until every start has converged, and yield the number of each round."""
+        for done in range(1, max_iter + 1):
+            if self.converged.all():
+                return
+            self._advance()
+            if report is not None:
+                report(done, float(self.objectives.max()))
+            yield done
+
+    def solutions(self) -> list[Solution[np.ndarray]]:
+        """Where each start stands."""
+        return [
+            Solution(point, trace[-1], float(promise), len(trace) - 1, bool(converged))
+            for point, trace, promise, converged in zip(
+                self.points, self.traces, self.promises, self.converged, strict=True
+            )
+        ]
+
+    def _advance(self) -> None:
         """Apply the map once for each start that has not converged."""
         active = np.flatnonzero(~self.converged)
         trial = self._apply(self.points[active] + self._directions[active])
@@ -162,3 +183,13 @@ class Ascent:
             triangle.mT, curvatures * alphas - self._gradient_falls @ directions
         )
         return (directions + self._moves.mT @ betas)[..., 0]
+
+
+def ascend(
+    apply: Map, starts: np.ndarray, tol: float, max_iter: int, report: Report | None = None
+) -> list[Solution[np.ndarray]]:
+    """Take each row of `starts` to its own maximum."""
+    ascent = Ascent(apply, starts, tol)
+    for _ in ascent.rounds(max_iter, report):
+        pass
+    return ascent.solutions()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from skdsmle.solvers.fixed_point import Ascent
+from skdsmle.solvers.solution import Report
 
 _GRACE = 2  # rounds before any start is judged
 _HORIZON = 12  # a start is given up if this many more rounds at its pace would not suffice
@@ -17,23 +18,18 @@ def race(
     margin: float,
     n_finalists: int,
     halve_every: int,
-    handicap: Callable[[np.ndarray], np.ndarray],
+    penalty: Callable[[np.ndarray], np.ndarray],
     target: float = -np.inf,
-    report: Callable[[int, float], None] | None = None,
+    report: Report | None = None,
 ) -> np.ndarray:
     """Advance until the leaders converge. Leave them in `ascent`, best first; return their merits.
 
-    A start's merit is its objective less the `handicap` of its point. It drops out when it cannot
+    A start's merit is its objective less the `penalty` of its point. It drops out when it cannot
     reach `target` or come within `margin` of the leader, when it has met another, or by halving.
     """
-    merits = ascent.objectives - handicap(ascent.points)
-    for done in range(1, max_rounds + 1):
-        if ascent.converged.all():
-            break
-        ascent.advance()
-        merits = ascent.objectives - handicap(ascent.points)
-        if report is not None:
-            report(done, float(ascent.objectives.max()))
+    merits = ascent.objectives - penalty(ascent.points)
+    for done in ascent.rounds(max_rounds, report):
+        merits = ascent.objectives - penalty(ascent.points)
         if done < _GRACE:
             continue
         pace = np.where(ascent.converged, 0, np.maximum(np.abs(ascent.gains), ascent.promises))

@@ -233,7 +233,7 @@ class DSBivariateSurvival(SmoothedEstimator):
         with block_threads(self.n_jobs):
             report = _print_progress if self.verbose else None
             solution = maximise(pairs, deviations, tol, self.max_iter, report)
-            self._masses = refine(pairs, solution.masses) if self.refine else solution.masses
+            self._masses = refine(pairs, solution.estimate) if self.refine else solution.estimate
             if with_sdof:
                 varied = len(scale.rows) > 1
                 self.sdof_ = kernel_dof(scale.rows, kernel, FITTED_ROWS) if varied else np.nan

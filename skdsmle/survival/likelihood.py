@@ -1,12 +1,12 @@
 """The doubly-smoothed likelihood of censored pairs, and its maximiser."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from skdsmle.solvers.fixed_point import Ascent, Update
+from skdsmle.solvers.fixed_point import Update, ascend
+from skdsmle.solvers.solution import Report, Solution
 from skdsmle.survival.axis import Axis
 from skdsmle.survival.pairs import Pairs
 
@@ -38,14 +38,6 @@ class Observation:
         return masses * (self.first.T @ ratios @ self.second + self.overlap * last)
 
 
-@dataclass(frozen=True)
-class Solution:
-    masses: np.ndarray
-    objective: float
-    n_iter: int
-    converged: bool
-
-
 def smoothed(pairs: Pairs, deviations: np.ndarray) -> Observation:
     """Move the events of the data and of the model by one kernel. Censoring times stay."""
     kernels, models = [], []
@@ -70,8 +62,8 @@ def maximise(
     deviations: np.ndarray,
     tol: float,
     max_iter: int,
-    report: Callable[[int, float], None] | None = None,
-) -> Solution:
+    report: Report | None = None,
+) -> Solution[np.ndarray]:
     """Maximise the smoothed likelihood, with one more pair spread as under independence.
 
     That pair makes the objective strictly concave, and places the mass on which data are silent.
@@ -95,11 +87,5 @@ def maximise(
             errors=1e-14 * abs(float(objective)),
         )
 
-    ascent, n_iter = Ascent(apply, np.sqrt(independent).reshape(1, -1), tol), 0
-    while n_iter < max_iter and not ascent.converged[0]:
-        ascent.advance()
-        n_iter += 1
-        if report:
-            report(n_iter, ascent.objectives[0])
-    masses = ascent.points.reshape(prior.shape) ** 2
-    return Solution(masses, float(ascent.objectives[0]), n_iter, bool(ascent.converged[0]))
+    (solution,) = ascend(apply, np.sqrt(independent).reshape(1, -1), tol, max_iter, report)
+    return solution.with_estimate(solution.estimate.reshape(prior.shape) ** 2)

@@ -5,7 +5,7 @@ from scipy import stats
 from scipy.optimize import minimize
 
 from skdsmle import DSMinDisparity
-from skdsmle.disparity.settings import METHODS
+from skdsmle.disparity.options import METHODS
 
 FAMILIES = {
     "gamma": {"a": 3.0, "scale": 2.0},

@@ -8,7 +8,7 @@ from scipy.stats import multivariate_normal, norm
 
 from skdsmle import DSMinDisparity
 from skdsmle.disparity.disparities import DISPARITIES
-from skdsmle.disparity.settings import METHODS
+from skdsmle.disparity.options import METHODS
 
 
 @pytest.fixture

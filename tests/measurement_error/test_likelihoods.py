@@ -7,7 +7,8 @@ from sklearn.preprocessing import PolynomialFeatures
 
 from skdsmle import DSErrorsInVariables, DSErrorsInVariablesClassifier
 from skdsmle.datasets import make_noisy_regression
-from skdsmle.measurement_error.components import Law, Parameters
+from skdsmle.distributions.mixture import FactoredMixture
+from skdsmle.measurement_error.components import Parameters
 from skdsmle.measurement_error.likelihood import Likelihood
 
 
@@ -40,7 +41,9 @@ def test_gradients_match_finite_differences(family, basis, monkeypatch):
     with pytest.raises(StopIteration):
         model.fit(X, y[family](np.exp(X[:, 0] / 2)), sample_weight=rng.integers(1, 3, 60))
     likelihood, start = seen
-    law = Law(np.array([0.3, 0.7]), np.zeros((4, 2)), np.dstack([np.eye(4), np.eye(4)]))
+    law = FactoredMixture.from_roots(
+        np.array([0.3, 0.7]), np.zeros((2, 4)), np.array([np.eye(4)] * 2)
+    )
     layout = Parameters(start.coefficients, start.sd, law)
     vector = layout.pack() + rng.normal(0, 0.1, len(layout.pack()))
     expected = approx_fprime(vector, lambda point: likelihood.total(layout.unpack(point))[0], 1e-7)

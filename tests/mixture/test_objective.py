@@ -11,7 +11,8 @@ from sklearn.mixture import GaussianMixture
 from slow_twins import COVARIANCE_TYPES, blobs, full_covariances, log_terms, smoothed_objective
 
 from skdsmle import DSMixture
-from skdsmle.distributions.gaussians import Gaussians, Mixture
+from skdsmle.distributions.gaussians import Gaussians
+from skdsmle.distributions.mixture import Mixture
 from skdsmle.mixture import covariance_types
 from skdsmle.mixture.expectation import Expectation
 from skdsmle.smoothing.nodes import make_nodes

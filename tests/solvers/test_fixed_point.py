@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from skdsmle.solvers.fixed_point import Ascent, Update
+from skdsmle.solvers.fixed_point import Ascent, Update, ascend
 from skdsmle.solvers.multistart import race
 
 
@@ -15,7 +15,7 @@ def run(apply, starts, max_rounds, margin=np.inf):
         margin=margin,
         n_finalists=5,
         halve_every=1000,
-        handicap=lambda points: np.zeros(len(points)),
+        penalty=lambda points: np.zeros(len(points)),
     )
     return ascent, merits
 
@@ -48,3 +48,15 @@ def test_a_race_returns_each_distinct_optimum_once_and_best_first():
     roots = np.sort(np.roots([-4, 0, 4, 0.1]))
     assert_allclose(run(apply, starts, 200)[0].points[:, 0], roots[[2, 0]], atol=1e-5)
     assert_allclose(run(apply, starts, 200, margin=0)[0].points[:, 0], roots[[2]], atol=1e-5)
+
+
+def test_each_start_has_a_solution_of_its_own():
+    def apply(points):
+        return Update(points, np.cos(points[:, 0]), -np.sin(points) / 2, -np.sin(points))
+
+    starts = np.array([[0.0], [5.5]])
+    at_top, on_slope = ascend(apply, starts.copy(), 1e-12, 1)
+    assert (at_top.converged, at_top.n_iter) == (True, 0)
+    assert (on_slope.converged, on_slope.n_iter) == (False, 1)
+    assert on_slope.remaining_gain > 0.01
+    assert_allclose(ascend(apply, starts, 1e-12, 50)[1].estimate, 2 * np.pi, atol=1e-5)

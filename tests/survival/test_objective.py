@@ -57,7 +57,7 @@ def test_the_accelerated_ascent_ends_where_plain_em_does():
     observation, masses = smoothed(pairs, deviations), pairs.independent
     for _ in range(3000):
         masses = (80 * observation.redistribute(masses) + pairs.independent) / 81
-    assert_allclose(solution.masses, masses, atol=1e-5)
+    assert_allclose(solution.estimate, masses, atol=1e-5)
     assert np.diff(trace).min() > -1e-11
 
 

@@ -6,22 +6,25 @@ import numpy as np
 
 from skdsmle.core.algebra import Full
 from skdsmle.core.rows import slices
-from skdsmle.disparity.disparities import Comparison, choose_root
-from skdsmle.disparity.laws import squared_distances
+from skdsmle.disparity.disparities import Comparison
 from skdsmle.disparity.normal.nodes import Grid, model_nodes
 from skdsmle.disparity.normal.radial import radial_log_ratios
 from skdsmle.disparity.normal.starts import Starts
-from skdsmle.disparity.settings import Root, Settings, Solution
-from skdsmle.distributions.gaussians import Gaussians, Mixture
+from skdsmle.disparity.options import FitOptions
+from skdsmle.disparity.roots import RobustEstimate, Root, choose_root
+from skdsmle.distributions.gaussians import Gaussians
+from skdsmle.distributions.mixture import Mixture
+from skdsmle.distributions.normal import squared_distances
 from skdsmle.smoothing.kernel import Kernel, Scale, least_variance
 from skdsmle.solvers.fixed_point import Update
+from skdsmle.solvers.solution import Solution
 
 MAX_KERNEL_COLUMNS = 5
 _ALGEBRA = Full()
 
 
 @dataclass(frozen=True)
-class Held:
+class FixedMoments:
     """A fixed mean, and for one column a fixed variance."""
 
     mean: np.ndarray | None = None
@@ -29,15 +32,13 @@ class Held:
 
 
 @dataclass(frozen=True)
-class _Fits:
+class _Roots:
     """The roots, with any grid that they were found on, and any rows cut off as `beyond`."""
 
     means: np.ndarray
     covariances: np.ndarray
-    objectives: np.ndarray
+    disparities: np.ndarray
     coverages: np.ndarray
-    converged: bool = True
-    n_iter: int = 1
     grid: Grid | None = None
     beyond: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.intp))
 
@@ -48,31 +49,32 @@ def fit_normal(
     scale: Scale,
     starts: Starts,
     kernel: Kernel | None,
-    held: Held,
-    settings: Settings,
-) -> tuple[Solution, np.ndarray]:
-    """Return the solution, with the ratio at each row of `X`, and the root's covariance."""
+    fixed: FixedMoments,
+    options: FitOptions,
+) -> Solution[RobustEstimate]:
+    """Find the roots, and judge each row of `X` by the chosen one."""
     frame = kernel or replace(scale.kernel(1.0), covariance=1e-9 * scale.local)
     n_columns = len(scale.local)
     points = np.empty((n_columns, len(X)))
     for block in slices(*X.shape):
         points[:, block] = frame.whiten(X[block])
-    masses, fit = frequencies / frequencies.sum(), _Normal(frame, held, settings)
-    if kernel is None or settings.disparity.is_likelihood:
-        added = kernel is not None and settings.method == "data_smoothed"
-        fits = fit.by_moments(points, masses, added=added)
+    masses, fitter = frequencies / frequencies.sum(), _NormalFitter(frame, fixed, options)
+    if kernel is None or options.disparity.is_likelihood:
+        added = kernel is not None and options.method == "data_smoothed"
+        solution = fitter.by_moments(points, masses, added=added)
     else:
-        fits = _robust_fits(fit, points, masses, scale, starts)
+        solution = _robust_roots(fitter, points, masses, scale, starts)
+    found = solution.estimate
 
-    floor = least_variance(scale.rows.total) if held.covariance is None else 0.0
-    covariances = _ALGEBRA.clip(fits.covariances, floor)
-    if fits.grid is None:
-        distances = squared_distances(points.T, fits.means[0], covariances[0])
+    floor = least_variance(scale.rows.total) if fixed.covariance is None else 0.0
+    covariances = _ALGEBRA.clip(found.covariances, floor)
+    if found.grid is None:
+        distances = squared_distances(points.T, found.means[0], covariances[0])
         log_ratios, cells = radial_log_ratios(distances, masses, n_columns)
-        log_ratios, cells[fits.beyond] = np.r_[log_ratios, np.inf], len(log_ratios)
+        log_ratios, cells[found.beyond] = np.r_[log_ratios, np.inf], len(log_ratios)
     else:
-        grid = fits.grid
-        model = _log_density(grid.points, fits.means[:1], fits.covariances[:1] + fit.added)[0]
+        grid = found.grid
+        model = _log_density(grid.points, found.means[:1], found.covariances[:1] + fitter.added)[0]
         table = np.minimum(grid.log_density - model.reshape(grid.density.shape), 700)
         log_ratios, cells = grid.look_up(table, points)
 
@@ -81,77 +83,83 @@ def fit_normal(
     )
     roots = [
         Root(
-            {"loc": mean, "scale": np.sqrt(np.diag(covariance))}, float(objective), float(coverage)
+            {"loc": mean, "scale": np.sqrt(np.diag(covariance))}, float(disparity), float(coverage)
         )
-        for mean, covariance, objective, coverage in zip(
-            frame.unwhiten(fits.means.T), covariances, fits.objectives, fits.coverages, strict=True
+        for mean, covariance, disparity, coverage in zip(
+            frame.unwhiten(found.means.T),
+            covariances,
+            found.disparities,
+            found.coverages,
+            strict=True,
         )
     ]
     covariance = (covariances[0] + covariances[0].T) / 2 + np.diag(scale.dropped_variances)
-    return Solution(roots, log_ratios, cells, fits.converged, fits.n_iter), covariance
+    return solution.with_estimate(
+        RobustEstimate.from_cells(roots, covariance, options.disparity, log_ratios, cells)
+    )
 
 
-def _robust_fits(
-    fit: "_Normal", points: np.ndarray, masses: np.ndarray, scale: Scale, starts: Starts
-) -> _Fits:
+def _robust_roots(
+    fitter: "_NormalFitter", points: np.ndarray, masses: np.ndarray, scale: Scale, starts: Starts
+) -> Solution[_Roots]:
     """Integrate on a grid, or on nodes from the model, or else reweight by the distances."""
-    frame, settings, n_columns = fit.frame, fit.settings, len(points)
-    if settings.disparity.weights(np.array([np.inf])).all():
+    frame, options, n_columns = fitter.frame, fitter.options, len(points)
+    if options.disparity.weights(np.array([np.inf])).all():
         starts = starts.classical()
     means = frame.whiten(scale.columns.restore_points(starts.means)).T
     covariances = frame.whiten_covariance(starts.covariances)
     if n_columns <= 2 and scale.rows.total > 2 * n_columns:
         used = slice(None) if masses.all() else masses > 0
         grid = Grid.of(points[:, used], masses[used], means[0], covariances[0])
-        nodes = grid.rows() if settings.sums_over_rows else grid.nodes()
+        nodes = grid.rows() if options.sums_over_rows else grid.nodes()
         unreached = 1 - grid.centroid_masses.sum()
-        fits = fit.by_disparity(*nodes, settings.constant, means, covariances, unreached)
-        return replace(fits, grid=grid)
+        solution = fitter.by_disparity(*nodes, options.constant, means, covariances, unreached)
+        return solution.with_estimate(replace(solution.estimate, grid=grid))
     has_rows = scale.rows.total > 10 * n_columns
-    if n_columns <= MAX_KERNEL_COLUMNS and has_rows and not settings.sums_over_rows:
+    if n_columns <= MAX_KERNEL_COLUMNS and has_rows and not options.sums_over_rows:
         # Few rows leave time for more nodes, which then add no noise of their own.
         n_nodes = 2048 if len(scale.rows) <= 4000 else 1024
         smoothed = covariances[0] + np.eye(n_columns)
         nodes = model_nodes(
-            points, masses, means[0], smoothed, n_nodes, settings.seed, settings.n_threads
+            points, masses, means[0], smoothed, n_nodes, options.seed, options.n_threads
         )
         # This constant cancels the bulk's residual, and with it the error of the quadrature.
-        constant = -settings.disparity.value_and_adjustment(np.array([starts.share]))[1][0]
-        return fit.by_disparity(*nodes, constant, means[:1], covariances[:1], 1 - starts.share)
+        constant = -options.disparity.value_and_adjustment(np.array([starts.share]))[1][0]
+        return fitter.by_disparity(*nodes, constant, means[:1], covariances[:1], 1 - starts.share)
     tip = scale.columns.origin + scale.columns.extend(starts.direction)[None]
     direction = frame.whiten(tip)[:, 0]
     axis = np.linalg.solve(covariances[0], direction)
     beyond = np.flatnonzero(axis @ points - axis @ means[0] > 3.5 * np.sqrt(axis @ direction))
-    return replace(
-        fit.by_distances(points, masses, means[0], covariances[0], beyond), beyond=beyond
-    )
+    return fitter.by_distances(points, masses, means[0], covariances[0], beyond)
 
 
 @dataclass(frozen=True)
-class _Normal:
+class _NormalFitter:
     frame: Kernel
-    held: Held
-    settings: Settings
+    fixed: FixedMoments
+    options: FitOptions
 
     @property
     def added(self) -> np.ndarray:
         """What smoothing adds to the model's covariance."""
-        return np.eye(len(self.frame.covariance)) * self.settings.smooths_model
+        return np.eye(len(self.frame.covariance)) * self.options.smooths_model
 
     def _impose(
         self, means: np.ndarray, covariances: np.ndarray, added: np.ndarray | float
     ) -> tuple[np.ndarray, np.ndarray]:
-        if self.held.mean is not None:
-            means = np.zeros_like(means) + self.frame.whiten(self.held.mean[None])[:, 0]
-        if self.held.covariance is not None:
+        if self.fixed.mean is not None:
+            means = np.zeros_like(means) + self.frame.whiten(self.fixed.mean[None])[:, 0]
+        if self.fixed.covariance is not None:
             covariances = (
                 np.zeros_like(covariances)
-                + self.frame.whiten_covariance(self.held.covariance)
+                + self.frame.whiten_covariance(self.fixed.covariance)
                 + added
             )
         return means, covariances
 
-    def by_moments(self, points: np.ndarray, masses: np.ndarray, *, added: bool = False) -> _Fits:
+    def by_moments(
+        self, points: np.ndarray, masses: np.ndarray, *, added: bool = False
+    ) -> Solution[_Roots]:
         """The closed form, which the kernel does not change unless it is on the data alone."""
         shares = masses / masses.sum()
         means, _ = self._impose((points @ shares)[None], np.zeros((1, 1, 1)), 0)
@@ -160,7 +168,8 @@ class _Normal:
             deviations = points[:, block] - means.T
             covariance += (deviations * shares[block]) @ deviations.T
         means, covariances = self._impose(means, covariance[None], 0)
-        return _Fits(means, covariances, np.full(1, np.nan), np.array([masses.sum()]))
+        roots = _Roots(means, covariances, np.full(1, np.nan), np.array([masses.sum()]))
+        return Solution(roots, objective=np.nan, remaining_gain=0.0, n_iter=1, converged=True)
 
     def by_distances(
         self,
@@ -169,7 +178,7 @@ class _Normal:
         mean: np.ndarray,
         covariance: np.ndarray,
         beyond: np.ndarray,
-    ) -> _Fits:
+    ) -> Solution[_Roots]:
         """One weighted step from the start. More would slide into outliers that lie near.
 
         The rows `beyond` lie far along the outliers' common direction, and get no weight.
@@ -177,9 +186,10 @@ class _Normal:
         log_ratios, cells = radial_log_ratios(
             squared_distances(points.T, mean, covariance), masses, len(points)
         )
-        trust = self.settings.disparity.weights(log_ratios)[cells]
+        trust = self.options.disparity.weights(log_ratios)[cells]
         trust[beyond] = 0
-        return self.by_moments(points, masses * trust)
+        solution = self.by_moments(points, masses * trust)
+        return solution.with_estimate(replace(solution.estimate, beyond=beyond))
 
     def by_disparity(
         self,
@@ -190,24 +200,24 @@ class _Normal:
         means: np.ndarray,
         covariances: np.ndarray,
         unreached: float,
-    ) -> _Fits:
+    ) -> Solution[_Roots]:
         """Descend from each start. `unreached` is the share of the data that no node stands for."""
-        settings, n_columns = self.settings, len(points)
-        comparison = Comparison(settings.disparity, log_masses, log_density, constant)
+        options, n_columns = self.options, len(points)
+        comparison = Comparison(options.disparity, log_masses, log_density, constant)
 
         def unpack(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             matrices = vectors[:, n_columns:].reshape(-1, n_columns, n_columns)
             matrices = _ALGEBRA.clip(
-                (matrices + matrices.mT) / 2, 1.0 if settings.smooths_model else 0.25
+                (matrices + matrices.mT) / 2, 1.0 if options.smooths_model else 0.25
             )
             return self._impose(vectors[:, :n_columns], matrices, self.added)
 
         def apply(vectors: np.ndarray) -> Update:
             means, covariances = unpack(vectors)
-            values, pulls = comparison(_log_density(points, means, covariances))
-            deviations, total = points - means[..., None], pulls.sum(axis=1)[:, None, None]
-            weighted = deviations * pulls[:, None]
-            # Scoring steps, which for a large total pull are those of reweighted moments.
+            values, scores = comparison(_log_density(points, means, covariances))
+            deviations, total = points - means[..., None], scores.sum(axis=1)[:, None, None]
+            weighted = deviations * scores[:, None]
+            # Scoring steps, which for a large total score are those of reweighted moments.
             damping = np.maximum(total, 1)
             shifts = weighted.sum(axis=2) / damping[:, 0]
             changes = (weighted @ deviations.mT - total * covariances) / damping
@@ -220,29 +230,26 @@ class _Normal:
             )
             return Update(_pack(means, covariances), -values, _pack(shifts, changes), gradients)
 
-        ascent = settings.descend(apply, _pack(means, covariances + self.added))
-        means, covariances = unpack(ascent.points)
+        solutions = options.descend(apply, _pack(means, covariances + self.added))
+        means, covariances = unpack(np.array([solution.estimate for solution in solutions]))
         coverages = comparison.coverage(_log_density(points, means, covariances))
         # Data that the model cannot reach cost what an infinite ratio does.
         outliers = replace(
             comparison, log_masses=np.zeros(1), log_density=np.zeros(1), constant=0.0
         )
-        objectives = max(unreached, 0) * outliers(np.array([-25.0]))[0] - ascent.objectives
+        cost = max(unreached, 0) * outliers(np.array([-25.0]))[0]
+        disparities = cost - np.array([solution.objective for solution in solutions])
         sds = np.sqrt(_ALGEBRA.variances(covariances))
         order = choose_root(
-            objectives,
+            disparities,
             coverages,
             np.linalg.slogdet(covariances).logabsdet,
             np.c_[means / sds.min(axis=0), np.log(sds)],
         )
-        return _Fits(
-            means[order],
-            covariances[order] - self.added,
-            objectives[order],
-            coverages[order],
-            bool(ascent.converged[order[0]]),
-            len(ascent.traces[order[0]]) - 1,
+        roots = _Roots(
+            means[order], covariances[order] - self.added, disparities[order], coverages[order]
         )
+        return solutions[order[0]].with_estimate(roots)
 
 
 def _pack(means: np.ndarray, covariances: np.ndarray) -> np.ndarray:

@@ -8,8 +8,10 @@ import numpy as np
 from scipy.ndimage import map_coordinates
 from scipy.special import ndtri
 
+from skdsmle.core.algebra import log_determinant
 from skdsmle.core.rows import slices
 from skdsmle.core.threads import map_blocks
+from skdsmle.distributions.normal import normal_log_density
 from skdsmle.smoothing.grid import bin_points
 from skdsmle.smoothing.sobol import sobol_levels
 
@@ -62,7 +64,7 @@ class Grid:
                 for start, size, column in zip(corner, shape, points[:, block], strict=True)
             )
             density += (first * masses[block]) @ second[0].T if second else first @ masses[block]
-        density /= (2 * np.pi * variance) ** (n_columns / 2)
+        density *= np.exp(n_columns * normal_log_density(0.0, np.log(variance)))
         return cls(corner, spacing, density, points, masses)
 
     @cached_property
@@ -124,13 +126,10 @@ def model_nodes(
     n_columns = len(points)
     normals = ndtri(sobol_levels(n_columns, n_nodes // 2, seed)).T
     normals = np.hstack([normals, -normals])
-    root = np.linalg.cholesky(covariance * (1 + 2 / n_columns))
-    offsets = root @ normals
-    log_volumes = (
-        (normals**2).sum(axis=0) / 2
-        + np.log(np.diag(root) * np.sqrt(2 * np.pi)).sum()
-        - np.log(n_nodes)
-    )
+    widened = covariance * (1 + 2 / n_columns)
+    offsets = np.linalg.cholesky(widened) @ normals
+    log_chances = normal_log_density((normals**2).sum(axis=0), log_determinant(widened), n_columns)
+    log_volumes = -log_chances - np.log(n_nodes)
     # One product gives minus half of every squared distance, with few enough digits for float32.
     left = np.vstack([offsets, (offsets**2).sum(axis=0) / -2, np.ones(n_nodes)]).T.astype(
         np.float32
@@ -147,5 +146,5 @@ def model_nodes(
 
     blocks = list(slices(len(masses), n_nodes // 4))
     density = sum(map_blocks(total, blocks, n_threads))
-    log_density = np.log(density) - n_columns / 2 * np.log(2 * np.pi)
+    log_density = np.log(density) + normal_log_density(0.0, 0.0, n_columns)
     return mean[:, None] + offsets, log_density + log_volumes, log_density

@@ -5,66 +5,65 @@ from functools import cached_property
 
 import numpy as np
 
-from skdsmle.disparity.disparities import Comparison, choose_root
-from skdsmle.disparity.settings import Root, Settings, Solution
+from skdsmle.disparity.disparities import Comparison
+from skdsmle.disparity.options import FitOptions
+from skdsmle.disparity.roots import RobustEstimate, Root, choose_root
 from skdsmle.disparity.univariate.cells import Cells, Column
 from skdsmle.inference.sandwich import sandwich
 from skdsmle.solvers.fixed_point import Update
+from skdsmle.solvers.solution import Solution
 
 _TINY = 1e-300
 
 
 def fit_column(
-    column: Column, starts: np.ndarray, values: np.ndarray, kernel_sd: float, settings: Settings
-) -> tuple[Solution, np.ndarray]:
-    """Return the solution, with the ratios at `values`, and the covariance of the root's vector."""
+    column: Column, starts: np.ndarray, values: np.ndarray, kernel_sd: float, options: FitOptions
+) -> Solution[RobustEstimate]:
+    """Descend from each start. `values` are the rows to be judged, in the user's order."""
     family = column.family
-    cells = Cells.of(column, kernel_sd, round_model=settings.smooths_model)
-    problem = _Problem(column, cells, settings)
-    ascent = settings.descend(problem.apply, (starts - problem.origin) / problem.units)
+    cells = Cells.of(column, kernel_sd, round_model=options.smooths_model)
+    objective = _CellDisparity(column, cells, options)
+    solutions = options.descend(objective.apply, (starts - objective.origin) / objective.units)
+    vectors = np.array([solution.estimate for solution in solutions])
+    disparities = -np.array([solution.objective for solution in solutions])
 
-    points = problem.origin + ascent.points * problem.units
-    log_models = np.log(problem.models(ascent.points) + _TINY)
+    points = objective.origin + vectors * objective.units
+    log_models = np.log(objective.models(vectors) + _TINY)
     if not np.abs(np.exp(log_models).sum(axis=1) - 1).min() < 1e-3:
         raise ValueError(
             f"The cdf of {family.distribution.name} does not run from 0 to 1 near these data, so "
             "it cannot be fitted."
         )
-    coverages = problem.comparison.coverage(log_models)
+    coverages = objective.comparison.coverage(log_models)
     quartiles = family.distribution.ppf([0.25, 0.75], **family.params(points[:, None]))
     widths = np.broadcast_to(np.ptp(family.forward(quartiles), axis=-1), len(points))
     # Roots are told apart by their densities, since a parameter may hardly matter.
-    order = choose_root(
-        -ascent.objectives, coverages, widths, np.cumsum(np.exp(log_models), axis=1) * 4
-    )
+    order = choose_root(disparities, coverages, widths, np.cumsum(np.exp(log_models), axis=1) * 4)
     roots = [
         Root(
             {name: np.array([float(value)]) for name, value in family.params(points[root]).items()},
-            -float(ascent.objectives[root]),
+            float(disparities[root]),
             float(coverages[root]),
         )
         for root in order
     ]
     best = order[0]
-    log_ratios = problem.comparison.log_density - log_models[best]
-    n_trusted = column.n_rows * cells.masses @ settings.disparity.weights(log_ratios)
-    solution = Solution(
-        roots,
-        log_ratios,
-        cells.locate(values),
-        bool(ascent.converged[best]),
-        len(ascent.traces[best]) - 1,
+    log_ratios = objective.comparison.log_density - log_models[best]
+    n_trusted = column.n_rows * cells.masses @ options.disparity.weights(log_ratios)
+    covariance = objective.covariance(vectors[best], max(n_trusted, 1.0))
+    estimate = RobustEstimate.from_cells(
+        roots, covariance, options.disparity, log_ratios, cells.locate(values)
     )
-    return solution, problem.covariance(ascent.points[best], max(n_trusted, 1.0))
+    return solutions[best].with_estimate(estimate)
 
 
 @dataclass(frozen=True)
-class _Problem:
+class _CellDisparity:
     """The disparity as a function of the free parameters, with the location in robust sds."""
 
     column: Column
     cells: Cells
-    settings: Settings
+    options: FitOptions
 
     @cached_property
     def _is_location(self) -> np.ndarray:
@@ -80,13 +79,11 @@ class _Problem:
 
     @cached_property
     def comparison(self) -> Comparison:
-        settings, smoothed = self.settings, self.cells.smooth(self.cells.masses)
-        masses = self.cells.masses if settings.sums_over_rows else smoothed
+        options, smoothed = self.options, self.cells.smooth(self.cells.masses)
+        masses = self.cells.masses if options.sums_over_rows else smoothed
         # An empty cell counts as a model's mass at the least ratio; a sum over rows leaves it out.
-        log_masses = np.log(masses + _TINY) - 1e4 * (settings.sums_over_rows & (masses == 0))
-        return Comparison(
-            settings.disparity, log_masses, np.log(smoothed + _TINY), settings.constant
-        )
+        log_masses = np.log(masses + _TINY) - 1e4 * (options.sums_over_rows & (masses == 0))
+        return Comparison(options.disparity, log_masses, np.log(smoothed + _TINY), options.constant)
 
     def _raw_models(self, points: np.ndarray) -> np.ndarray:
         params = self.column.family.params(self.origin + points[..., None, :] * self.units)
@@ -95,7 +92,7 @@ class _Problem:
 
     def models(self, points: np.ndarray) -> np.ndarray:
         raw = self._raw_models(points)
-        return self.cells.smooth(raw) if self.settings.smooths_model else raw
+        return self.cells.smooth(raw) if self.options.smooths_model else raw
 
     def _scores(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The log model, its gradient in each cell, and its Fisher information."""
@@ -115,9 +112,9 @@ class _Problem:
         highest = np.where(is_proportion, 10, limits)
         points = np.clip(points, -limits, highest)
         logs, scores, information = self._scores(points)
-        values, pulls = self.comparison(logs)
+        values, cell_scores = self.comparison(logs)
         valid = np.isfinite(values) & np.isfinite(information).all(axis=(1, 2))
-        gradients = np.where(valid[:, None], (scores @ pulls[..., None])[..., 0], 0)
+        gradients = np.where(valid[:, None], (scores @ cell_scores[..., None])[..., 0], 0)
         blocked = np.where(gradients > 0, points == highest, points == -limits)
         gradients[blocked] = 0
         is_open = valid[:, None, None] & ~blocked[:, None] & ~blocked[..., None]
@@ -128,13 +125,13 @@ class _Problem:
             2 * np.sqrt(np.abs(np.vecdot(steps, gradients))), np.abs(steps).max(axis=1, initial=0)
         )
         steps /= np.maximum(
-            np.maximum(lengths, pulls.sum(axis=1)), 1, where=valid, out=np.ones(len(points))
+            np.maximum(lengths, cell_scores.sum(axis=1)), 1, where=valid, out=np.ones(len(points))
         )[:, None]
         return Update(points, np.where(valid, -values, -1e300), steps, gradients)
 
     def covariance(self, point: np.ndarray, n_rows: float) -> np.ndarray:
         """The sandwich at the model, where every disparity has the likelihood's influence."""
         _, (scores,), (bread,) = self._scores(point[None])
-        influences = self.cells.smooth(scores) if self.settings.smooths_model else scores
+        influences = self.cells.smooth(scores) if self.options.smooths_model else scores
         meat = (influences * self._raw_models(point)) @ influences.T
         return sandwich(bread, meat, n_rows) * np.outer(self.units, self.units)

@@ -34,7 +34,7 @@ def family_starts(column: Column) -> np.ndarray:
         if np.isinf(errors.min(axis=1)).any():
             raise ValueError(
                 f"No parameters of {family.distribution.name} were found that suit the data and "
-                f"the fixed values {family.held}."
+                f"the fixed values {family.fixed}."
             )
         chosen = errors.argmin(axis=1)
         best = points[rows, chosen]
@@ -56,11 +56,11 @@ def _match_quantiles(
         points[..., -1] = (targets - model).mean(axis=-1)
         model = model + points[..., -1:]
     elif "scale" in family.free:
-        origin = family.held.get("loc", model.mean(axis=-1, keepdims=True))
-        deviations = targets - family.held.get("loc", targets.mean(axis=-1, keepdims=True))
+        origin = family.fixed.get("loc", model.mean(axis=-1, keepdims=True))
+        deviations = targets - family.fixed.get("loc", targets.mean(axis=-1, keepdims=True))
         scales = np.sqrt((deviations**2).sum(axis=-1) / ((model - origin) ** 2).sum(axis=-1))
         points[..., -1] = np.log(np.maximum(scales, column.centre_and_spread[1] * 1e-3))
-        model = family.held.get("loc", 0) + (model - family.held.get("loc", 0)) * np.exp(
+        model = family.fixed.get("loc", 0) + (model - family.fixed.get("loc", 0)) * np.exp(
             points[..., -1:]
         )
     if "loc" in family.free:

@@ -3,16 +3,17 @@
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from skdsmle.solvers.npmle.gradient_function import Mixing, NodeLikelihood, Peaks
+from skdsmle.distributions.discrete import Discrete
+from skdsmle.solvers.npmle.gradient_function import NodeLikelihood, Peaks
 
 
-def vertex_direction(likelihood: NodeLikelihood, mixing: Mixing, peaks: Peaks) -> Mixing:
+def vertex_direction(likelihood: NodeLikelihood, mixing: Discrete, peaks: Peaks) -> Discrete:
     """Move weight from all atoms to the highest peak."""
     mixing = mixing.joined(peaks.points[:, :1])
     return _towards(likelihood, mixing, np.r_[np.zeros(len(mixing) - 1), 1.0])
 
 
-def vertex_exchange(likelihood: NodeLikelihood, mixing: Mixing, peaks: Peaks) -> Mixing:
+def vertex_exchange(likelihood: NodeLikelihood, mixing: Discrete, peaks: Peaks) -> Discrete:
     """Move weight to the highest peak, from the atom that gains most by the exchange."""
     gradients = likelihood.gradient(mixing.atoms, likelihood.densities(mixing))
     worst = np.argmax(mixing.weights * (peaks.heights[0] - gradients))
@@ -21,7 +22,7 @@ def vertex_exchange(likelihood: NodeLikelihood, mixing: Mixing, peaks: Peaks) ->
     return _towards(likelihood, mixing.joined(peaks.points[:, :1]), target)
 
 
-def intra_simplex(likelihood: NodeLikelihood, mixing: Mixing, peaks: Peaks) -> Mixing:
+def intra_simplex(likelihood: NodeLikelihood, mixing: Discrete, peaks: Peaks) -> Discrete:
     """Find the best mixture of the present distribution and all positive peaks."""
     points = peaks.points[:, peaks.heights > 0]
     table = np.vstack([likelihood.densities(mixing), likelihood.table(points)])
@@ -33,7 +34,7 @@ def intra_simplex(likelihood: NodeLikelihood, mixing: Mixing, peaks: Peaks) -> M
     )
 
 
-def split_atoms(likelihood: NodeLikelihood, mixing: Mixing, peaks: Peaks) -> Mixing:
+def split_atoms(likelihood: NodeLikelihood, mixing: Discrete, peaks: Peaks) -> Discrete:
     """Halve each atom at which the gradient function curves upwards: the splitting rule.
 
     A peak far from every atom is beyond that rule, and gets a vertex step.
@@ -49,7 +50,7 @@ def split_atoms(likelihood: NodeLikelihood, mixing: Mixing, peaks: Peaks) -> Mix
     return _towards(likelihood, mixing.joined(halves), target)
 
 
-def _towards(likelihood: NodeLikelihood, mixing: Mixing, target: np.ndarray) -> Mixing:
+def _towards(likelihood: NodeLikelihood, mixing: Discrete, target: np.ndarray) -> Discrete:
     """Search the line from the present weights to `target`, on a logarithmic scale."""
     start, end = np.array([mixing.weights, target]) @ likelihood.table(mixing.atoms)
 
@@ -57,4 +58,4 @@ def _towards(likelihood: NodeLikelihood, mixing: Mixing, target: np.ndarray) -> 
         return -likelihood.objective(1 + np.exp(log_length) * (end / start - 1))
 
     length = np.exp(minimize_scalar(loss, bounds=(-35, -1e-6), method="bounded").x)
-    return Mixing(mixing.atoms, (1 - length) * mixing.weights + length * target)
+    return Discrete(mixing.atoms, (1 - length) * mixing.weights + length * target)

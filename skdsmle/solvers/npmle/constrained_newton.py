@@ -4,18 +4,19 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import nnls
 
-from skdsmle.solvers.npmle.gradient_function import Mixing, NodeLikelihood, Peaks
+from skdsmle.distributions.discrete import Discrete
+from skdsmle.solvers.npmle.gradient_function import NodeLikelihood, Peaks
 
 _RIDGE = 1e-11  # towards the present weights, since near atoms have nearly equal rows
 
 
-def constrained_newton(likelihood: NodeLikelihood, mixing: Mixing, peaks: Peaks) -> Mixing:
+def constrained_newton(likelihood: NodeLikelihood, mixing: Discrete, peaks: Peaks) -> Discrete:
     mixing = mixing.joined(peaks.points[:, peaks.heights > 0])
     table = likelihood.table(mixing.atoms)
     weights = _feed_starved(likelihood, table, mixing.weights)
     for _ in range(2):
         weights = _newton_step(likelihood, table, weights)
-        mixing = Mixing(mixing.atoms, weights).kept(weights > 0)
+        mixing = Discrete(mixing.atoms, weights).kept(weights > 0)
         table, weights = table[weights > 0], mixing.weights
     return mixing
 

@@ -11,35 +11,13 @@ from scipy.spatial import KDTree
 
 from skdsmle.core.rows import slices
 from skdsmle.core.stacks import weighted_mean
-from skdsmle.smoothing.cells import cell_labels, centroids
+from skdsmle.distributions.discrete import Discrete
+from skdsmle.smoothing.cells import cell_labels
 
 _LEAST_EXPONENT = -150.0  # at an optimum no node's density is under its own weight
 _CANCELLING = 1e7  # squared distances from the origin beyond which multiplying out loses digits
 _LIKELY = -0.03  # from lower values the gradient function does not rise to 0 between probes
 _PROBE_BUDGET = 2**24  # numbers in the table of probes by nodes
-
-
-@dataclass(frozen=True)
-class Mixing:
-    """A discrete distribution."""
-
-    atoms: np.ndarray
-    weights: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.weights)
-
-    def joined(self, atoms: np.ndarray, weights: np.ndarray | float = 0.0) -> "Mixing":
-        """Add atoms, and scale the weights to a sum of 1."""
-        weights = np.r_[self.weights, np.broadcast_to(weights, atoms.shape[1])]
-        return Mixing(np.hstack([self.atoms, atoms]), weights / weights.sum())
-
-    def merged(self, labels: np.ndarray) -> "Mixing":
-        """Replace the atoms of each label by their centroid."""
-        return Mixing(*centroids(self.atoms, self.weights, labels))
-
-    def kept(self, is_kept: np.ndarray) -> "Mixing":
-        return Mixing(self.atoms[:, is_kept], self.weights[is_kept] / self.weights[is_kept].sum())
 
 
 @dataclass(frozen=True)
@@ -93,7 +71,7 @@ class NodeLikelihood:
         exponents = self.exponents(atoms)
         return np.exp(np.maximum(exponents, _LEAST_EXPONENT, out=exponents), out=exponents)
 
-    def densities(self, mixing: Mixing) -> np.ndarray:
+    def densities(self, mixing: Discrete) -> np.ndarray:
         blocks = slices(len(mixing), len(self.weights))
         return np.sum([mixing.weights[b] @ self.table(mixing.atoms[:, b]) for b in blocks], axis=0)
 
@@ -128,10 +106,10 @@ class NodeLikelihood:
         inverse = np.linalg.inv(self.metric)
         return heights, slopes @ inverse, inverse.T @ curvatures @ inverse
 
-    def cover(self, width: float) -> Mixing:
+    def cover(self, width: float) -> Discrete:
         """Put an atom at the centroid of the nodes in each cell of this width."""
         labels = cell_labels(self.metric @ self.points / width)
-        return Mixing(self.points, self.weights).merged(labels)
+        return Discrete(self.points, self.weights).merged(labels)
 
 
 class PeakFinder:
@@ -149,7 +127,7 @@ class PeakFinder:
             self._table = likelihood.table(probes.atoms)
         self._neighbours = self._nearest(probes.atoms, 2 * n_columns)
 
-    def find(self, mixing: Mixing, densities: np.ndarray, *, thorough: bool = False) -> Peaks:
+    def find(self, mixing: Discrete, densities: np.ndarray, *, thorough: bool = False) -> Peaks:
         """Climb from the atoms and the best probes, or if `thorough` from every likely place."""
         likelihood = self._likelihood
         if self._table is None:

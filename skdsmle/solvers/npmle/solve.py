@@ -1,7 +1,6 @@
 """The nonparametric maximum likelihood estimate of a mixing distribution, with its certificate."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,24 +8,18 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from skdsmle.distributions.discrete import Discrete
 from skdsmle.solvers.npmle import classical_steps
 from skdsmle.solvers.npmle.constrained_newton import constrained_newton
 from skdsmle.solvers.npmle.em import settle
-from skdsmle.solvers.npmle.gradient_function import Mixing, NodeLikelihood, PeakFinder, Peaks
+from skdsmle.solvers.npmle.gradient_function import NodeLikelihood, PeakFinder, Peaks
+from skdsmle.solvers.solution import Solution
 
-Step = Callable[[NodeLikelihood, Mixing, Peaks], Mixing]
+Step = Callable[[NodeLikelihood, Discrete, Peaks], Discrete]
 MAX_ATOMS = 2500
 
 
-@dataclass(frozen=True)
-class Solution:
-    mixing: Mixing
-    max_gradient: float
-    n_iter: int
-    converged: bool
-
-
-def _then_em(step: Step, likelihood: NodeLikelihood, mixing: Mixing, peaks: Peaks) -> Mixing:
+def _then_em(step: Step, likelihood: NodeLikelihood, mixing: Discrete, peaks: Peaks) -> Discrete:
     tol = max(1e-4 * min(peaks.heights[0], 0.01) ** 2, 1e-15)
     mixing = settle(likelihood, step(likelihood, mixing, peaks), tol)
     return _merged(likelihood, mixing.kept(mixing.weights > 1e-16), 1e-3)
@@ -47,8 +40,11 @@ def solve_mixing(
     tol: float,
     max_iter: int,
     report: Callable[[int, int, float], None] | None = None,
-) -> Solution:
-    """Take steps until a thorough search finds no gradient above `tol`."""
+) -> Solution[Discrete]:
+    """Take steps until a thorough search finds no gradient above `tol`.
+
+    No distribution gains more than the highest gradient, so that is the `remaining_gain`.
+    """
     mixing = likelihood.cover(2.0)
     if len(mixing) > MAX_ATOMS:
         raise ValueError(
@@ -67,10 +63,10 @@ def solve_mixing(
             break
         mixing = step(likelihood, mixing, peaks)
     height = max(float(peaks.heights[0]), 0.0)
-    return Solution(mixing, height, iteration, height <= tol)
+    return Solution(mixing, likelihood.objective(densities), height, iteration, height <= tol)
 
 
-def _merged(likelihood: NodeLikelihood, mixing: Mixing, distance: float) -> Mixing:
+def _merged(likelihood: NodeLikelihood, mixing: Discrete, distance: float) -> Discrete:
     """Replace atoms that nearly coincide by their centroid."""
     pairs = KDTree((likelihood.metric @ mixing.atoms).T).query_pairs(
         distance, output_type="ndarray"

@@ -1,26 +1,26 @@
-"""What a minimum disparity fit needs besides the data, and what it returns."""
+"""What a minimum disparity fit needs besides the data."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from skdsmle.disparity.disparities import Disparity
-from skdsmle.solvers.fixed_point import Ascent, Map
+from skdsmle.solvers.fixed_point import Map, ascend
+from skdsmle.solvers.solution import Report, Solution
 
 METHODS = ("doubly_smoothed", "data_smoothed", "weighted_likelihood")
 
 
 @dataclass(frozen=True)
-class Settings:
+class FitOptions:
     disparity: Disparity
     method: str
     tol: float
     max_iter: int
     n_threads: int
     seed: int
-    report: Callable[[int, float], None] | None
+    report: Report | None
 
     @property
     def smooths_model(self) -> bool:
@@ -36,7 +36,7 @@ class Settings:
         return 1.0 if self.sums_over_rows else self.disparity.empty_cell
 
     def for_likelihood(self) -> Self:
-        """The settings at h = 0, where only the likelihood can compare rows with a density."""
+        """The options at h = 0, where only the likelihood can compare rows with a density."""
         return replace(
             self, disparity=Disparity.named("kullback_leibler"), method="doubly_smoothed"
         )
@@ -48,38 +48,6 @@ class Settings:
             return fixed_h * max(1.0, (100 / n_rows) ** 0.4)
         return (4 / (n_columns + 2) / n_rows) ** (2 / (n_columns + 4))
 
-    def descend(self, apply: Map, starts: np.ndarray) -> Ascent:
+    def descend(self, apply: Map, starts: np.ndarray) -> list[Solution[np.ndarray]]:
         """Take every start to its root. The map's objective is minus the disparity."""
-        ascent = Ascent(apply, starts, self.tol)
-        for done in range(1, self.max_iter + 1):
-            if ascent.converged.all():
-                break
-            ascent.advance()
-            if self.report is not None:
-                self.report(done, -float(ascent.objectives.max()))
-        return ascent
-
-
-@dataclass(frozen=True)
-class Root:
-    """One solution. `params` holds a value for each column that it covers."""
-
-    params: dict[str, np.ndarray]
-    objective: float
-    coverage: float
-
-
-@dataclass(frozen=True)
-class Solution:
-    """The distinct roots, the chosen one first. Each row has a cell in `log_ratios`."""
-
-    roots: list[Root]
-    log_ratios: np.ndarray
-    cells: np.ndarray
-    converged: bool
-    n_iter: int
-
-    def per_row(self, disparity: Disparity) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's Pearson residual, and its weight."""
-        residuals = np.expm1(np.minimum(self.log_ratios, 700))
-        return residuals[self.cells], disparity.weights(self.log_ratios)[self.cells]
+        return ascend(apply, starts, self.tol, self.max_iter, self.report)

@@ -1,0 +1,93 @@
+"""A multivariate normal, with the work on its data that does not depend on h."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skdsmle.core.columns import check_spread, find_columns
+from skdsmle.core.rows import Rows
+from skdsmle.disparity.normal.fit import FixedMoments, fit_normal
+from skdsmle.disparity.normal.starts import Starts, normal_starts
+from skdsmle.disparity.options import FitOptions
+from skdsmle.disparity.roots import RobustEstimate
+from skdsmle.distributions.families import Family
+from skdsmle.smoothing.kernel import Kernel, Scale
+from skdsmle.smoothing.rounding import rounding_variance
+from skdsmle.solvers.solution import Solution
+
+MAX_NORMAL_COLUMNS = 500
+
+
+@dataclass(frozen=True)
+class NormalModel:
+    X: np.ndarray
+    frequencies: np.ndarray
+    scale: Scale
+    options: FitOptions
+    starts: Starts
+    fixed: FixedMoments
+
+    @classmethod
+    def of(
+        cls,
+        X: np.ndarray,
+        frequencies: np.ndarray,
+        families: Sequence[Family],
+        names: Sequence[str],
+        options: FitOptions,
+    ) -> Self:
+        if X.shape[1] > MAX_NORMAL_COLUMNS:
+            raise ValueError(
+                f"distribution='normal' serves at most {MAX_NORMAL_COLUMNS} columns, and X has "
+                f"{X.shape[1]}. Use 'norm', which fits each column alone."
+            )
+        fixed = _fixed_moments(families)
+        rows = Rows.from_array(X, frequencies)
+        check_spread(rows, names)
+        columns = find_columns(
+            rows, drop_constant=fixed.mean is None, drop_collinear=fixed.mean is None
+        )
+        rounding = rounding_variance(rows, hide_heaps=False)
+        starts = normal_starts(rows, columns.kept, rounding[columns.kept])
+        scale = Scale.from_local(rows, columns, names, "full", starts.covariances[0], rounding)
+        return cls(X, frequencies, scale, options, starts, fixed)
+
+    @property
+    def steps(self) -> np.ndarray:
+        """The rounding that the model shares with the data: none, as the kernel hides it."""
+        return np.zeros(self.X.shape[1])
+
+    def fit(
+        self, h: float | None, kernel_scale: str | ArrayLike
+    ) -> tuple[Kernel | None, list[Solution[RobustEstimate]]]:
+        scale, n_columns = self.scale, len(self.scale.local)
+        if h is None:
+            # A narrower kernel loses a little efficiency, and lets near outliers pull less.
+            share = 0.4 if self.starts.share < 0.9 and scale.rows.total >= 50 * n_columns else 1
+            h = self.options.automatic_h(
+                share * max(0.2, 0.12 * n_columns), n_columns, scale.rows.total
+            )
+            h = scale.equivalent_h(h, kernel_scale)
+        kernel = scale.kernel_or_none(h, kernel_scale)
+        options = self.options if kernel else self.options.for_likelihood()
+        solution = fit_normal(
+            self.X, self.frequencies, scale, self.starts, kernel, self.fixed, options
+        )
+        return kernel, [solution]
+
+
+def _fixed_moments(families: Sequence[Family]) -> FixedMoments:
+    fixed, mean, covariance = families[0].fixed, None, None
+    if "loc" in fixed:
+        mean = np.array([family.fixed["loc"] for family in families], dtype=float)
+    if "scale" in fixed:
+        if len(families) > 1:
+            raise ValueError(
+                "fixed can hold the scale of 'normal' only for one column. Use 'norm', which fits "
+                "each column alone."
+            )
+        covariance = np.array([[fixed["scale"] ** 2.0]])
+    return FixedMoments(mean, covariance)

@@ -1,0 +1,98 @@
+"""A family for each column, with the work on the data that does not depend on h."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skdsmle.core.columns import Columns, check_spread
+from skdsmle.core.rows import Rows
+from skdsmle.disparity.options import FitOptions
+from skdsmle.disparity.roots import RobustEstimate
+from skdsmle.disparity.univariate.cells import Column
+from skdsmle.disparity.univariate.fit import fit_column
+from skdsmle.disparity.univariate.starts import family_starts
+from skdsmle.distributions.families import Family
+from skdsmle.smoothing.kernel import Kernel, Scale
+from skdsmle.solvers.solution import Solution
+
+
+@dataclass(frozen=True)
+class ColumnModel:
+    X: np.ndarray
+    frequencies: np.ndarray
+    scale: Scale
+    options: FitOptions
+    columns: list[Column]
+    starts: list[np.ndarray]
+
+    @classmethod
+    def of(
+        cls,
+        X: np.ndarray,
+        frequencies: np.ndarray,
+        families: Sequence[Family],
+        names: Sequence[str],
+        options: FitOptions,
+    ) -> Self:
+        by_column = [
+            Rows.from_array(np.ascontiguousarray(own[:, None]), frequencies) for own in X.T
+        ]
+        columns = [Column.from_rows(*each) for each in zip(by_column, families, names, strict=True)]
+        # The kernel's scale is judged on a sample, which stands for all the rows.
+        rows = by_column[0] if len(columns) == 1 else Rows.from_array(X, frequencies)
+        sample = rows.sample
+        points = np.transpose(
+            [
+                column.on_kernel_scale(own)
+                for column, own in zip(columns, sample.values().T, strict=True)
+            ]
+        )
+        rows = Rows.from_array(
+            np.ascontiguousarray(points), sample.weights * (rows.total / sample.total)
+        )
+        check_spread(rows, names)
+        centres, spreads = np.transpose([column.centre_and_spread for column in columns])
+        every = np.arange(len(columns))
+        kept = Columns(every, every[:0], centres, np.zeros((len(every), 0)))
+        scale = Scale(rows, kept, "diag", spreads**2, np.zeros(len(every)))
+        return cls(
+            X, frequencies, scale, options, columns, [family_starts(column) for column in columns]
+        )
+
+    @property
+    def steps(self) -> np.ndarray:
+        """The step to which each continuous column was rounded, or 0."""
+        return np.array([0 if column.family.discrete else column.step for column in self.columns])
+
+    def fit(
+        self, h: float | None, kernel_scale: str | ArrayLike
+    ) -> tuple[Kernel | None, list[Solution[RobustEstimate]]]:
+        if h is not None:
+            return self._fit_at(h, kernel_scale)
+        n_rows, transformed = self.scale.rows.total, self.columns[0].family.transformed
+        wide = 0.04 if transformed else 0.1
+        h = self.scale.equivalent_h(self.options.automatic_h(wide, 1, n_rows), kernel_scale)
+        kernel, solutions = self._fit_at(h, kernel_scale)
+        # On a log scale, outliers many sd above the mean lie just past the tail, where this kernel
+        # would blend them in. Chance alone gives a disparity of about 6 / n.
+        misfit = max(-solution.objective for solution in solutions)
+        if kernel and self.options.smooths_model and misfit > max(25 / n_rows, 0.01):
+            return self._fit_at(h / np.clip(n_rows / 10, 1, 60 if transformed else 4), kernel_scale)
+        return kernel, solutions
+
+    def _fit_at(
+        self, h: float, kernel_scale: str | ArrayLike
+    ) -> tuple[Kernel | None, list[Solution[RobustEstimate]]]:
+        family, scale = self.columns[0].family, self.scale
+        kernel = scale.kernel_or_none(0 if family.discrete else h, kernel_scale)
+        options = self.options if kernel or family.discrete else self.options.for_likelihood()
+        sds = kernel.root if kernel else np.zeros(len(self.columns))
+        return kernel, [
+            fit_column(column, starts, values, sd, options)
+            for column, starts, values, sd in zip(
+                self.columns, self.starts, self.X.T, sds, strict=True
+            )
+        ]
