@@ -16,10 +16,10 @@ from skdsmle.core.parameters import RandomState, as_seed, check_option, column_n
 from skdsmle.core.rows import check_weights
 from skdsmle.core.threads import block_threads
 from skdsmle.distributions.discrete import Discrete
-from skdsmle.measurement_error.atom_fit import SOLVERS, deconvolution_h, fit_atoms, log_likelihood
-from skdsmle.measurement_error.atom_nodes import smoothed_likelihood
 from skdsmle.measurement_error.base import MeasurementErrorEstimator
-from skdsmle.measurement_error.denoising import Denoiser
+from skdsmle.measurement_error.npmle.fit import SOLVERS, deconvolution_h, fit_atoms, log_likelihood
+from skdsmle.measurement_error.npmle.nodes import smoothed_likelihood
+from skdsmle.measurement_error.npmle.posteriors import Denoiser
 from skdsmle.measurement_error.sample import Sample
 from skdsmle.measurement_error.sources import Column, read_sources
 from skdsmle.solvers.npmle.gradient_function import NodeLikelihood

@@ -11,10 +11,10 @@ from skdsmle.distributions.gaussians import normalise
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.distributions.noisy import Marginal
 from skdsmle.measurement_error.basis_likelihood import Draws, draw_count
-from skdsmle.measurement_error.blur import blurred_errors
 from skdsmle.measurement_error.components import Predictor
 from skdsmle.measurement_error.design import Basis
 from skdsmle.measurement_error.error_model import Covariates
+from skdsmle.measurement_error.npmle.blur import blurred_errors
 from skdsmle.measurement_error.reduction import Reduction
 from skdsmle.measurement_error.responses import Response
 

@@ -9,13 +9,13 @@ from skdsmle.core.rows import systematic_sample
 from skdsmle.core.stacks import weighted_mean
 from skdsmle.distributions.mixture import FactoredMixture
 from skdsmle.measurement_error.basis_likelihood import BasisLikelihood, draw_count
-from skdsmle.measurement_error.blur import blurred_errors
 from skdsmle.measurement_error.components import Parameters
 from skdsmle.measurement_error.glm import dispersion, fit_glm
 from skdsmle.measurement_error.law_search import Effort, atoms_law, calibration, grow, normal_law
 from skdsmle.measurement_error.likelihood import Likelihood, Regressors, Smoothing
 from skdsmle.measurement_error.linear_likelihood import LinearLikelihood
 from skdsmle.measurement_error.maximiser_covariance import maximiser_covariance
+from skdsmle.measurement_error.npmle.blur import blurred_errors
 from skdsmle.measurement_error.problem import Problem
 from skdsmle.measurement_error.refinement import Root, refine
 from skdsmle.measurement_error.scores import ConditionalScore, CorrectedScore

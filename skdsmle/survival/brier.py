@@ -10,7 +10,7 @@ import numpy as np
 
 from skdsmle.distributions.kaplan_meier import kaplan_meier
 from skdsmle.survival.axis import Axis
-from skdsmle.survival.law import JointLaw
+from skdsmle.survival.distribution import JointDistribution
 
 _LEVELS = (np.arange(16) + 0.5) / 16
 
@@ -25,7 +25,7 @@ def scoring_times(axis: Axis) -> np.ndarray:
 
 
 def brier_score(
-    law: JointLaw,
+    law: JointDistribution,
     grid: tuple[np.ndarray, np.ndarray],
     times: np.ndarray,
     events: np.ndarray,

@@ -28,7 +28,7 @@ from skdsmle.survival.association import METHODS, rank_correlation
 from skdsmle.survival.axis import Atoms
 from skdsmle.survival.brier import brier_score, scoring_times
 from skdsmle.survival.checks import as_numbers, check_pairs, check_points
-from skdsmle.survival.law import JointLaw
+from skdsmle.survival.distribution import JointDistribution
 from skdsmle.survival.likelihood import maximise
 from skdsmle.survival.pairs import Pairs
 from skdsmle.survival.refinement import refine
@@ -255,9 +255,9 @@ class DSBivariateSurvival(SmoothedEstimator):
         return self
 
     @property
-    def _law(self) -> JointLaw:
+    def _law(self) -> JointDistribution:
         check_is_fitted(self, "converged_")
-        return JointLaw(self._masses, (Atoms(*self._atoms[0]), Atoms(*self._atoms[1])))
+        return JointDistribution(self._masses, (Atoms(*self._atoms[0]), Atoms(*self._atoms[1])))
 
 
 def _print_progress(iteration: int, objective: float) -> None:

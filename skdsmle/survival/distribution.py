@@ -14,7 +14,7 @@ _ROUNDING = 1e-15  # in a difference of probabilities
 
 
 @dataclass(frozen=True)
-class JointLaw:
+class JointDistribution:
     """Within a cell each time follows Kaplan-Meier, and the two are joined by `share_in_step`."""
 
     masses: np.ndarray
@@ -54,8 +54,8 @@ class JointLaw:
         undefined = np.full(len(points), np.nan)
         return np.divide(chances[0], chances[1], out=undefined, where=chances[1] > 0).clip(0, 1)
 
-    def transposed(self) -> "JointLaw":
-        return JointLaw(self.masses.T, self.atoms[::-1])
+    def transposed(self) -> "JointDistribution":
+        return JointDistribution(self.masses.T, self.atoms[::-1])
 
     def table(self, limits: np.ndarray | None = None) -> np.ndarray:
         """The mass of each pair of atoms. A last row and column pool those beyond `limits`."""
