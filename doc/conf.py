@@ -52,11 +52,15 @@ def link_to_built_examples(app, page, source):
     source[0] = re.sub(r"\]\(gallery/(\w+)\.py\)", r"](examples/\1.rst)", source[0])
 
 
+# scikit-learn's manual describes the first three. The others are for this package's own tools.
+PLUMBING = re.compile(
+    r"[gs]et_params|get_metadata_routing|set_\w+_request"
+    r"|read_\w+|fitted_\w+|error_model|features|offsets_and_variances|relative_variance_gaps"
+)
+
+
 def skip_plumbing(app, what, name, member, skip, options):
-    """Every scikit-learn estimator has these methods, and its manual describes them."""
-    return (
-        True if re.fullmatch(r"[gs]et_params|get_metadata_routing|set_\w+_request", name) else None
-    )
+    return True if PLUMBING.fullmatch(name) else None
 
 
 def keep_offline(app, what, name, member, options, lines):

@@ -52,7 +52,7 @@ for count in [1, 2, 3]:
 fitted = DSMixture(2).fit(X.to_numpy())
 study = replicate(
     {"smoothed": DSMixture(2), "ordinary": GaussianMixture(2)},
-    lambda rng: fitted.set_params(random_state=rng).sample(100)[0],
+    lambda rng: fitted.sample(100, random_state=rng)[0],
     n_replications=50,
     truth=dict(zip(fitted.summary().names, fitted.summary().estimate, strict=True)),
     verbose=False,

@@ -11,6 +11,8 @@ from skdsmle.core.rows import Rows, slices
 # through the rounding of float32.
 _COLLINEAR = 3e-6
 _SPREAD_LIMITS = (1e-140, 1e140)  # beyond these, variances and precisions leave float64
+_SAME_VALUE = 1e-6  # relatively, which lets through the rounding of float32
+_DEPARTURE = 100.0  # ten sds, squared: an outlier in as many columns as any estimator serves
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,13 @@ class Columns:
         covariance = covariance[..., self.kept]
         return covariance if diagonal else covariance[..., self.kept, :]
 
-    def residuals(self, X: np.ndarray) -> np.ndarray:
-        """How far the dropped columns of new rows are from what the kept ones imply."""
-        centred = X - self.origin
-        return centred[:, self.dropped] - centred[:, self.kept] @ self.slopes
+    def squared_distances(self, X: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """How far new rows are from the relations, with these variances for the dropped columns."""
+        centred, is_constant = X - self.origin, ~self.slopes.any(axis=0)
+        residuals = centred[:, self.dropped] - centred[:, self.kept] @ self.slopes
+        constant = self.dropped[is_constant]
+        collinear = residuals[:, ~is_constant] ** 2 @ (1 / variances[~is_constant])
+        return collinear + departures(X[:, constant], self.origin[constant])
 
     def restore_points(self, points: np.ndarray) -> np.ndarray:
         """Fill in the dropped columns of points given on the kept ones."""
@@ -50,6 +55,14 @@ class Columns:
         extended[..., self.kept] = vectors
         extended[..., self.dropped] = vectors @ self.slopes
         return extended
+
+
+def departures(X: np.ndarray, constants: np.ndarray) -> np.ndarray:
+    """The squared distance of new rows from columns that were constant.
+
+    Such a column showed no units in which to measure a distance, so any other value counts alike.
+    """
+    return _DEPARTURE * (~np.isclose(X, constants, rtol=_SAME_VALUE, atol=0)).sum(axis=1)
 
 
 def check_spread(rows: Rows, names: Sequence[str]) -> None:

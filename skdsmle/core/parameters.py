@@ -6,7 +6,15 @@ from typing import Any
 
 import numpy as np
 
-RandomState = int | np.random.RandomState | np.random.Generator | None
+RandomState = int | str | np.random.RandomState | np.random.Generator | None
+
+# By then the error of the draws is far below that of any sample, and only their cost grows.
+MAX_DRAWS = 10_000
+
+
+def is_auto(setting: object) -> bool:
+    """Tell "auto" from a setting that may be an array."""
+    return isinstance(setting, str) and setting == "auto"
 
 
 def check_option(value: object, name: str, options: tuple[str, ...]) -> None:
@@ -36,28 +44,19 @@ def check_number(
         raise ValueError(f"{name} must be {kind} that is {least} or more{others}; got {value!r}.")
 
 
-def column_names(estimator: Any) -> list[str]:
-    """The names of the columns that an estimator was fitted to, or x0, x1 and so on."""
-    default = (f"x{column}" for column in range(estimator.n_features_in_))
-    return list(getattr(estimator, "feature_names_in_", default))
-
-
-def position_of(column: object, names: Sequence[str], argument: str) -> int:
-    """Turn a column's name or position into its position."""
-    if isinstance(column, str) and column in names:
-        return names.index(column)
-    if isinstance(column, Integral) and -len(names) <= int(column) < len(names):
-        return int(column) % len(names)
-    raise ValueError(
-        f"{argument} must be one of {list(names[:30])}, or its position; got {column!r}."
-    )
+def check_draws(n_draws: int | None) -> None:
+    check_number(n_draws, "n_draws", also=[None])
+    if n_draws is not None and n_draws > MAX_DRAWS:
+        raise ValueError(f"n_draws is for each row, and at most {MAX_DRAWS:,}; got {n_draws:,}.")
 
 
 def as_seed(random_state: RandomState) -> int:
     """Reduce `random_state` to an integer, from which each task derives its own stream."""
+    if is_auto(random_state):
+        return 0
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31 - 1))
     if random_state is None or isinstance(random_state, np.random.Generator):
         return int(np.random.default_rng(random_state).integers(2**63))
-    check_number(random_state, "random_state", least=0, also=[None])
+    check_number(random_state, "random_state", least=0, also=["auto", None])
     return int(random_state)

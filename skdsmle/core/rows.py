@@ -6,8 +6,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.utils import check_array
 
 BLOCK = 2**16  # numbers in one temporary array, so that it stays in cache
 SAMPLE_SIZE = 4096  # rows from which the scale and the dependent columns are estimated
@@ -17,29 +15,6 @@ def slices(n_items: int, width: int) -> Iterator[slice]:
     """Cut `n_items`, of `width` numbers each, into blocks."""
     step = max(BLOCK // width, 64)
     return (slice(start, min(start + step, n_items)) for start in range(0, n_items, step))
-
-
-def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray:
-    """Return one finite, non-negative frequency for each row."""
-    if sample_weight is None:
-        return np.ones(n_rows)
-    if np.isscalar(sample_weight):
-        sample_weight = np.full(n_rows, sample_weight)
-    weights = check_array(
-        sample_weight,
-        ensure_2d=False,
-        dtype=np.float64,
-        ensure_non_negative=True,
-        input_name="sample_weight",
-    )
-    if weights.shape != (n_rows,):
-        raise ValueError(
-            f"sample_weight has shape {weights.shape}; give one weight for each of "
-            f"the {n_rows} rows."
-        )
-    if not weights.any():
-        raise ValueError("Every sample_weight is zero; at least one weight must be positive.")
-    return weights
 
 
 def systematic_sample(cumulative: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -61,15 +36,12 @@ class Rows:
     high: np.ndarray
 
     @classmethod
-    def from_array(cls, X: np.ndarray, sample_weight: ArrayLike | None = None) -> Self:
-        """Sort the rows of a C-ordered `X` and merge the equal ones, by index where it is wide.
-
-        Weights that average under 1, such as shares, are no frequencies: they are scaled up to 1.
-        """
-        weights = check_weights(sample_weight, len(X))
+    def from_array(cls, X: np.ndarray, weights: np.ndarray | None = None) -> Self:
+        """Sort the rows of a C-ordered `X` and merge the equal ones, by index where it is wide."""
+        weights = np.ones(len(X)) if weights is None else weights
         if not weights.all():
             X, weights = X[weights > 0], weights[weights > 0]
-        weighted = sample_weight is not None and (weights != 1).any()
+        weighted = (weights != 1).any()
         if not weighted and X.shape[1] == 1:
             # One column can be sorted itself, which is twice as fast.
             X, index = np.sort(X, axis=0), np.arange(len(X))
@@ -79,7 +51,7 @@ class Rows:
             index, tied = _sort_by_projection(X, low, high)
             is_first = _first_copies(X, index, tied)
         if weighted:
-            weights = weights[index] / min(weights.mean(), 1)
+            weights = weights[index]
         if not is_first.all():
             firsts = np.flatnonzero(is_first)
             index, weights = index[firsts], np.add.reduceat(weights, firsts)

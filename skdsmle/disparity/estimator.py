@@ -1,6 +1,5 @@
 """The DSMinDisparity estimator."""
 
-import warnings
 from collections.abc import Mapping
 from functools import reduce
 from numbers import Real
@@ -9,22 +8,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from skdsmle.core.base import SmoothedEstimator
-from skdsmle.core.parameters import (
-    RandomState,
-    as_seed,
-    check_number,
-    check_option,
-    column_names,
-)
-from skdsmle.core.rows import check_weights
+from skdsmle.core.header import column_names
+from skdsmle.core.parameters import RandomState, as_seed, check_number, check_option, is_auto
+from skdsmle.core.state import State
 from skdsmle.core.threads import block_threads
+from skdsmle.core.weights import check_weights
 from skdsmle.disparity.disparities import Disparity, Function
+from skdsmle.disparity.fixed import column_families, read_fixed
 from skdsmle.disparity.normal.model import NormalModel
 from skdsmle.disparity.options import METHODS, FitOptions
 from skdsmle.disparity.roots import RobustEstimate
@@ -35,12 +30,12 @@ from skdsmle.disparity.standard_errors import (
     quantile_summary,
 )
 from skdsmle.disparity.univariate.model import ColumnModel
-from skdsmle.distributions.families import Family, find_distribution
-from skdsmle.distributions.normal import Normal, squared_distances
+from skdsmle.distributions.families import Family
+from skdsmle.distributions.normal import Normal
 from skdsmle.distributions.product import Margin, Product
 from skdsmle.inference import Summary
 from skdsmle.inference.summary import check_variances
-from skdsmle.smoothing.kernel import Kernel, is_auto
+from skdsmle.smoothing.kernel import Kernel
 from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
 from skdsmle.solvers.solution import Solution
 
@@ -48,11 +43,15 @@ _AUTO_TAIL = 0.025  # the share of the fitted law that contamination="auto" woul
 _AUTO_RIM = 0.005  # the least share of the rows that it flags
 
 
-def _is_normal(estimator: "DSMinDisparity") -> bool:
-    return isinstance(estimator.distribution, str) and estimator.distribution == "normal"
+def _is_normal(distribution: object) -> bool:
+    return isinstance(distribution, str) and distribution == "normal"
 
 
-class DSMinDisparity(OutlierMixin, SmoothedEstimator):
+def _has_distances(estimator: "DSMinDisparity") -> bool:
+    return _is_normal(getattr(estimator, "_distribution", estimator.distribution))
+
+
+class DSMinDisparity(OutlierMixin, SmoothedEstimator[NormalModel | ColumnModel]):
     """A distribution, fitted robustly and at full efficiency by minimum disparity.
 
     With d the data and m the model, both smoothed by one kernel, the fit minimises::
@@ -89,7 +88,11 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
     tol : float, default=1e-10
         The fit stops when it expects the disparity to fall by less than this.
     max_iter : int, default=500
-    random_state : int, RandomState, Generator or None, default=0
+    weight_type : {"auto", "frequency", "sampling"}, default="auto"
+        A frequency of 3 is three rows. The scale of sampling weights never matters. "auto" takes
+        whole numbers as frequencies, and anything else as sampling weights.
+    random_state : int, RandomState, Generator, None or "auto", default="auto"
+        "auto" seeds the fit with 0, and leaves `sample` fresh.
     n_jobs : int, optional
         Threads for the passes over large data. None takes as many as the BLAS may use.
     verbose : int, default=0
@@ -111,7 +114,7 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
         The log density under which a row is flagged.
     objective_ : float
         The disparity, summed over independent columns. NaN where the fit has a closed form.
-    h_, kernel_covariance_, sdof_, converged_, n_iter_, n_samples_
+    h_, kernel_covariance_, sdof_, converged_, n_iter_, n_samples_, weight_type_
         As in `DSMixture`.
 
     Examples
@@ -135,7 +138,8 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
         contamination: float | str = "auto",
         tol: float = 1e-10,
         max_iter: int = 500,
-        random_state: RandomState = 0,
+        weight_type: str = "auto",
+        random_state: RandomState = "auto",
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:
@@ -149,17 +153,18 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
         self.contamination = contamination
         self.tol = tol
         self.max_iter = max_iter
+        self.weight_type = weight_type
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
 
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the distribution. A `sample_weight` of 3 equals three copies of the row."""
-        return self._fit_prepared(self._prepare(X, y, sample_weight))
+        """Fit the distribution. `weight_type` says what `sample_weight` means."""
+        return self._fit(X, y, sample_weight)
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """Return the log density of each row."""
-        return self._law.log_density(self._check_rows(X))
+        return self._law.log_density(self.read_rows(X))
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """Return the log density less `offset_`. It is negative for outliers."""
@@ -174,25 +179,22 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
 
         Higher is better. For positive families, f is the density of the logarithm.
         """
-        scores = self._law.l2_scores(self._check_rows(X))
+        scores = self._law.l2_scores(self.read_rows(X))
         return float(np.average(scores, weights=check_weights(sample_weight, len(scores))))
 
-    @available_if(_is_normal)
+    @available_if(_has_distances)
     def mahalanobis(self, X: ArrayLike) -> np.ndarray:
         """Return each row's squared Mahalanobis distance."""
-        return squared_distances(self._check_rows(X), self.location_, self.covariance_)
+        rows = self.read_rows(X)
+        return Normal(self.location_, self.covariance_, self._kept).squared_distances(rows)
 
-    def sample(self, n_samples: int = 1) -> np.ndarray:
+    def sample(self, n_samples: int = 1, random_state: RandomState = None) -> np.ndarray:
         """Draw rows from the fitted distribution."""
-        check_number(n_samples, "n_samples")
-        return self._law.draw(n_samples, np.random.default_rng(as_seed(self.random_state)))
+        return self._law.draw(n_samples, self._sampling_rng(n_samples, random_state))
 
     def to_scipy(self, column: int | str = 0) -> Any:
         """Return one column's fitted distribution, frozen. Give its position or its name."""
-        margins, names = self._margins, column_names(self)
-        if column not in names and column not in range(len(names)):
-            raise ValueError(f"column must be a position or one of {names}; got {column!r}.")
-        place = names.index(column) if isinstance(column, str) else column
+        margins, place = self._margins, self.fitted_header().position(column, "column")
         return margins.margins[place].to_scipy()
 
     def quantile(self, q: ArrayLike, alpha: float = 0.05) -> Summary:
@@ -211,7 +213,7 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
         as were trusted.
         """
         margins, names = self._margins, column_names(self)
-        title = f"DSMinDisparity on {self.n_samples_:g} rows"
+        title = f"DSMinDisparity on {self._describe_rows()}"
         if not hasattr(self, "covariance_") or len(names) == 1:
             return column_summary(
                 title, margins, self._vector_covariances, self._n_trusted, names, alpha
@@ -223,32 +225,16 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = (
-            not _is_normal(self) and self._families(None)[0].support[0] >= 0
+            not _is_normal(self.distribution)
+            and column_families(self.distribution, read_fixed(self.fixed, None), 1)[0].support[0]
+            >= 0
         )
         return tags
 
-    def _families(self, n_columns: int | None) -> list[Family]:
-        """One family for each column, which differ at most in their fixed values."""
-        distribution = find_distribution(self.distribution)
-        if not isinstance(self.fixed, Mapping | None):
-            raise ValueError(f"fixed must be a dict by parameter name; got {self.fixed!r}.")
-        fixed = {name: np.atleast_1d(value).tolist() for name, value in (self.fixed or {}).items()}
-        lengths = {len(values) for values in fixed.values()} - {1}
-        if n_columns is not None and lengths - {n_columns}:
-            raise ValueError(f"Each value of fixed must be one number, or {n_columns} of them.")
-        families = [
-            Family.of(
-                distribution, {name: values[column % len(values)] for name, values in fixed.items()}
-            )
-            for column in range(max(lengths, default=1))
-        ]
-        return families if lengths else families * (n_columns or 1)
-
     def _prepare(
-        self, X: ArrayLike, y: None, sample_weight: ArrayLike | None
+        self, X: ArrayLike, y: ArrayLike | None, sample_weight: ArrayLike | None
     ) -> NormalModel | ColumnModel:
         check_option(self.method, "method", METHODS)
-        check_number(self.h, "h", least=0, integer=False, also=["auto"])
         check_number(self.tol, "tol", least=0, integer=False)
         check_number(self.max_iter, "max_iter")
         share = self.contamination
@@ -257,11 +243,9 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
                 f"contamination must be 'auto', or above 0 and at most 0.5; got {share!r}."
             )
         disparity = Disparity.named(self.disparity, self.disparity_parameter)
-        data = validate_data(self, X, dtype=np.float64, order="C")
-        frequencies, families = (
-            check_weights(sample_weight, len(data)),
-            self._families(data.shape[1]),
-        )
+        data, weights = self._read_training(X, sample_weight)
+        self._distribution = self.distribution
+        self._fixed = read_fixed(self.fixed, self.fitted_header())
 
         def report(iteration: int, objective: float) -> None:
             print(f"iteration {iteration}: disparity {-objective:.10f}")
@@ -271,24 +255,21 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
             options = FitOptions(
                 disparity, self.method, self.tol, self.max_iter, n_threads, seed, shown
             )
-            kind = NormalModel if _is_normal(self) else ColumnModel
-            return kind.of(data, frequencies, families, column_names(self), options)
+            kind = NormalModel if _is_normal(self.distribution) else ColumnModel
+            return kind.of(data, weights.values, self._families, column_names(self), options)
 
     def _fit_prepared(self, model: NormalModel | ColumnModel, *, with_sdof: bool = True) -> Self:
         with block_threads(self.n_jobs):
             kernel, solutions = model.fit(
-                None if is_auto(self.h) else float(self.h), self.kernel_scale
+                None if is_auto(self.h) else float(self.h), self._aligned_kernel_scale()
             )
             self._store(kernel, solutions, model)
             if with_sdof:
                 self.sdof_ = kernel_dof(model.scale.rows, kernel, FITTED_ROWS)
         self.offset_ = self._offset(model.X, model.frequencies)
         if not self.converged_:
-            warnings.warn(
-                f"DSMinDisparity did not reach a root in max_iter={self.max_iter} iterations. "
-                "Raise max_iter or tol, or hold a parameter that the data hardly determine.",
-                ConvergenceWarning,
-                stacklevel=3,
+            self._warn_unconverged(
+                "Raise max_iter or tol, or hold a parameter that the data hardly determine."
             )
         return self
 
@@ -333,14 +314,14 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
         self.converged_ = all(solution.converged for solution in solutions)
         self.n_iter_ = max(1, *(solution.n_iter for solution in solutions))
         self.h_, self.kernel_covariance_ = scale.describe(kernel)
-        self.n_samples_, self._kept = scale.rows.total, scale.columns.kept
+        self._kept = scale.columns.kept
 
         self.pearson_residuals_ = reduce(np.maximum, [own.pearson_residuals for own in estimates])
         self.observation_weights_ = reduce(
             np.minimum, [own.observation_weights for own in estimates]
         )
         trust = self.observation_weights_ @ model.frequencies / model.frequencies.sum()
-        self._n_trusted = float(max(self.n_samples_ * trust, 1))
+        self._n_trusted = float(max(self._effective_rows * trust, 1))
         for name in ["location_", "covariance_", "precision_"]:
             self.__dict__.pop(name, None)
         self._vector_covariances = np.array([estimate.covariance for estimate in estimates])
@@ -352,15 +333,19 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
                 np.linalg.inv(self.covariance_ / sds / sds[:, None]) / sds / sds[:, None]
             )
             self._vector_covariances = normal_vector_covariances(
-                self._families(None)[0], sds, self._n_trusted
+                self._families[0], sds, self._n_trusted
             )
+
+    @property
+    def _families(self) -> list[Family]:
+        return column_families(self._distribution, self._fixed, self.n_features_in_)
 
     @property
     def _margins(self) -> Product:
         check_is_fitted(self, "params_")
         columns = np.transpose(list(self.params_.values())).tolist()
         params = [dict(zip(self.params_, values, strict=True)) for values in columns]
-        return Product(list(map(Margin, self._families(len(params)), params, self._steps)))
+        return Product(list(map(Margin, self._families, params, self._steps)))
 
     @property
     def _law(self) -> Normal | Product:
@@ -368,6 +353,8 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator):
             return Normal(self.location_, self.covariance_, self._kept)
         return self._margins
 
-    def _check_rows(self, X: ArrayLike) -> np.ndarray:
-        check_is_fitted(self, "params_")
-        return validate_data(self, X, dtype=np.float64, reset=False)
+    def _migrate(self, state: State, saved_format: int) -> None:
+        super()._migrate(state, saved_format)
+        if saved_format < 2:
+            state["_distribution"] = state["distribution"]
+            state["_fixed"] = read_fixed(state["fixed"], None)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from skdsmle.core.algebra import log_determinant
+from skdsmle.core.columns import departures
 from skdsmle.core.rows import slices
 
 
@@ -41,14 +42,21 @@ class Normal:
     covariance: np.ndarray
     kept: np.ndarray
 
+    def squared_distances(self, X: np.ndarray) -> np.ndarray:
+        is_constant = np.count_nonzero(self.covariance, axis=0) == 1
+        is_constant[self.kept] = False
+        if not is_constant.any():
+            return squared_distances(X, self.mean, self.covariance)
+        others = squared_distances(np.where(is_constant, self.mean, X), self.mean, self.covariance)
+        return others + departures(X[:, is_constant], self.mean[is_constant])
+
     def log_density(self, X: np.ndarray) -> np.ndarray:
-        return self._at(squared_distances(X, self.mean, self.covariance))
+        return self._at(self.squared_distances(X))
 
     def l2_scores(self, X: np.ndarray) -> np.ndarray:
         """2 f(x) less the integral of f squared, for each row, on the kept columns."""
-        kept = Normal(
-            self.mean[self.kept], self.covariance[np.ix_(self.kept, self.kept)], self.kept
-        )
+        covariance = self.covariance[np.ix_(self.kept, self.kept)]
+        kept = Normal(self.mean[self.kept], covariance, np.arange(len(self.kept)))
         overlap = np.exp(kept._at(0.0) - len(self.kept) / 2 * np.log(2))
         return 2 * np.exp(kept.log_density(X[:, self.kept])) - overlap
 

@@ -2,7 +2,19 @@
 
 import numpy as np
 
+from skdsmle.core.weights import Weights
+
 NUDGE = 1e-6  # the step of a forward difference, for a quantity of order 1
+
+
+def influence_covariance(influences: np.ndarray, weights: Weights) -> np.ndarray:
+    """The covariance of `influences @ weights.values`, with a column for each independent row.
+
+    If a column is the change in an estimate per unit of its row's weight, this is the estimate's
+    sandwich covariance. If it is the row's score, this is the meat. How rows were sampled, and so
+    which of them are independent, enters nowhere else.
+    """
+    return influences * weights.squares @ influences.T
 
 
 def sandwich(bread: np.ndarray, meat: np.ndarray, n_rows: float) -> np.ndarray:

@@ -1,32 +1,37 @@
 """What the three estimators share: the error model, the kernel and the fitted law's description."""
 
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
-from sklearn.utils import Tags, check_array
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
-from skdsmle.core.base import SmoothedEstimator
-from skdsmle.core.parameters import check_number, column_names, position_of
+from skdsmle.core.base import Prepared, SmoothedEstimator
+from skdsmle.core.header import Column, Header, column_names
+from skdsmle.core.parameters import check_draws, check_number, is_auto
+from skdsmle.core.reading import read_numbers, read_table
 from skdsmle.core.rows import slices
 from skdsmle.core.stacks import weighted_mean
+from skdsmle.core.weights import Weights
+from skdsmle.measurement_error import state
 from skdsmle.measurement_error.error_model import Covariates, ErrorModel
 from skdsmle.measurement_error.reduction import Reduction
 from skdsmle.measurement_error.sample import Sample
-from skdsmle.smoothing.kernel import Kernel, is_auto
+from skdsmle.measurement_error.sources import Sources
+from skdsmle.smoothing.kernel import Kernel
 from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
 
+_MAX_NODES = 20_000_000  # they are held at once, at some hundred bytes each
 
-class MeasurementErrorEstimator(SmoothedEstimator):
+
+class MeasurementErrorEstimator(SmoothedEstimator[Prepared]):
     """An estimator that fits the distribution of true covariates to noisy ones."""
 
-    replicates: Any
+    replicates: Mapping[str, Sequence[Column]] | None
     n_draws: int | None
     tol: float
-    max_iter: int
     n_jobs: int | None
 
     def cdf(self, x: ArrayLike, column: int | str = 0) -> np.ndarray:
@@ -35,10 +40,8 @@ class MeasurementErrorEstimator(SmoothedEstimator):
         `column` is a covariate's name, or its position in `support_`.
         """
         place = self._covariate_position(column)
-        levels = np.asarray(x, dtype=np.float64)
-        flat = check_array(
-            levels.reshape(-1, 1), ensure_all_finite=False, ensure_min_samples=0, input_name="x"
-        )
+        levels = read_numbers(x, "x", allow_infinity=True)
+        flat = levels.reshape(-1, 1)
         centres, sds = self.support_[:, place], np.sqrt(self._spreads()[:, place])
         result = np.empty(len(flat))
         for block in slices(len(flat), len(centres)):
@@ -47,6 +50,25 @@ class MeasurementErrorEstimator(SmoothedEstimator):
             shares[:, sds > 0] = ndtr(gaps[:, sds > 0] / sds[sds > 0])
             result[block] = np.minimum(shares @ self.weights_, 1)
         return result.reshape(levels.shape)[()]
+
+    def error_model(self) -> ErrorModel:
+        """Where each fitted covariate is in X, and the size of its error."""
+        check_is_fitted(self)
+        return state.load_error_model(self._model_fields)
+
+    def read_covariates(self, X: ArrayLike) -> tuple[np.ndarray, Covariates]:
+        """Check new rows. Return them, and their covariates."""
+        model, data = self.error_model(), self.read_rows(X)
+        model.check_rows(data, column_names(self))
+        return data, model.read(data)
+
+    def _covariate_header(self) -> Header:
+        """The labels of the columns of `support_`."""
+        return self.error_model().header(self.fitted_header())
+
+    def relative_variance_gaps(self) -> np.ndarray:
+        """`variance_gap_` of each noisy covariate, in units of its error variance."""
+        return self._relative_gaps
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -58,31 +80,45 @@ class MeasurementErrorEstimator(SmoothedEstimator):
         return np.zeros_like(self.support_)
 
     def _covariate_position(self, column: int | str) -> int:
-        model, reduction = self._model, self._reduction
-        names = model.names.tolist()
-        column = position_of(column, names, "column")
+        header, reduction = self._covariate_header(), self._reduction
+        column = header.position(column, "column")
         recovered = reduction.lift[column] @ reduction.projection[:, column]
         if not np.isclose(recovered, 1):
             raise ValueError(
-                f"Column {names[column]!r} is exact, and enters the fit only through an index. "
-                "Its own values give its distribution."
+                f"Column {header.describe(column)} is exact, and enters the fit only through an "
+                "index. Its own values give its distribution."
             )
         return column
 
     def _check_common(self) -> None:
-        check_number(self.h, "h", least=0, integer=False, also=["auto"])
         check_number(self.tol, "tol", least=0, integer=False)
-        check_number(self.n_draws, "n_draws", also=[None])
+        check_draws(self.n_draws)
         check_number(self.max_iter, "max_iter", least=0)
 
-    def _validation(self) -> dict[str, Any]:
-        """The arguments of `validate_data`."""
-        finite = "allow-nan" if self.replicates else True
-        return {"dtype": np.float64, "ensure_all_finite": finite}
+    def _read_table(self, X: ArrayLike, *, keep_float32: bool = False) -> np.ndarray:
+        """The error model refuses the gaps that are not in replicates."""
+        return read_table(X, allow_nan=True)
+
+    def _aligned_kernel_scale(self) -> str | ArrayLike:
+        return self._covariate_header().aligned(self.kernel_scale, "kernel_scale", square=True)
+
+    def _make_sample(
+        self, data: np.ndarray, weights: Weights, sources: Sources, significance: float
+    ) -> Sample:
+        """Estimate the error model, which h does not change, and store it."""
+        sample = Sample.from_array(data, weights, sources, significance)
+        if (self.n_draws or 0) * len(sample.weights) > _MAX_NODES:
+            raise ValueError(
+                f"n_draws={self.n_draws:,} for each of {len(sample.weights):,} distinct rows is "
+                f"over the limit of {_MAX_NODES:,} draws in all. Lower it, or leave it at None."
+            )
+        self._model_fields = state.store_error_model(sample.model)
+        self._reduction_fields = state.store_reduction(sample.reduction)
+        return sample
 
     def _kernel(self, sample: Sample, automatic_h: float) -> Kernel | None:
-        scale = sample.scale
-        h = scale.equivalent_h(automatic_h, self.kernel_scale) if is_auto(self.h) else float(self.h)
+        scale, kernel_scale = sample.scale, self._aligned_kernel_scale()
+        h = scale.equivalent_h(automatic_h, kernel_scale) if is_auto(self.h) else float(self.h)
         if not h and len(sample.points) > len(sample.covariates.noisy):
             raise ValueError(
                 "With exact covariates, h=0 has no use: maximum likelihood then returns the "
@@ -90,7 +126,7 @@ class MeasurementErrorEstimator(SmoothedEstimator):
             )
         if not h and np.linalg.eigvalsh(sample.errors.T).min() < 1e-12:
             raise ValueError("h=0 needs a positive error variance in every row. Give a positive h.")
-        return scale.kernel_or_none(h, self.kernel_scale)
+        return scale.kernel_or_none(h, kernel_scale)
 
     def _store_law(
         self,
@@ -101,9 +137,8 @@ class MeasurementErrorEstimator(SmoothedEstimator):
         *,
         with_sdof: bool,
     ) -> None:
-        """Store the error model, the kernel, and the law with these reduced centres."""
+        """Store the kernel, and the distribution with these reduced centres."""
         reduction, noisy = sample.reduction, sample.covariates.noisy
-        self._model_fields, self._reduction_fields = asdict(sample.model), asdict(reduction)
         self.h_, self._smoothing = sample.scale.describe(kernel)
         self.kernel_covariance_ = reduction.lift @ self._smoothing @ reduction.lift.T
         self.error_covariance_ = np.zeros_like(self.kernel_covariance_)
@@ -111,7 +146,6 @@ class MeasurementErrorEstimator(SmoothedEstimator):
             sample.covariates.errors, sample.weights
         )
         self.support_, self.weights_ = reduction.restore(centres), weights
-        self.n_samples_ = float(sample.weights.sum())
         deviations = self.support_ - weights @ self.support_
         errors = np.diag(self.error_covariance_)[noisy]
         gaps = reduction.units**2 - errors - (weights @ (deviations**2 + self._spreads()))[noisy]
@@ -121,17 +155,5 @@ class MeasurementErrorEstimator(SmoothedEstimator):
             self.sdof_ = kernel_dof(sample.scale.rows, kernel, FITTED_ROWS)
 
     @property
-    def _model(self) -> ErrorModel:
-        check_is_fitted(self, "support_")
-        return ErrorModel(**self._model_fields)
-
-    @property
     def _reduction(self) -> Reduction:
-        return Reduction(**self._reduction_fields)
-
-    def _read(self, X: ArrayLike) -> tuple[np.ndarray, Covariates]:
-        """Check new rows. Return them, and their covariates."""
-        model = self._model
-        data = validate_data(self, X, reset=False, **self._validation())
-        model.check_rows(data, column_names(self))
-        return data, model.read(data)
+        return state.load_reduction(self._reduction_fields)

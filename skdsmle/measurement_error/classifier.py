@@ -1,18 +1,17 @@
 """The DSErrorsInVariablesClassifier estimator."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import logit
-from sklearn.base import ClassifierMixin
+from sklearn.base import ClassifierMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 
+from skdsmle.core.header import Column
 from skdsmle.core.parameters import RandomState
 from skdsmle.measurement_error.regression_base import ErrorsInVariables
-from skdsmle.measurement_error.sources import Column
 
 
 class DSErrorsInVariablesClassifier(ClassifierMixin, ErrorsInVariables):
@@ -25,7 +24,7 @@ class DSErrorsInVariablesClassifier(ClassifierMixin, ErrorsInVariables):
     ----------
     error_variance, reliability, replicates, error_std_columns : optional
         The error model, as in `DSDeconvolution`. Each noisy column has exactly one source.
-    basis, refine, offset_column, n_atoms : optional
+    basis, refine, offset_column, n_atoms, weight_type : optional
         As in `DSErrorsInVariables`.
     h, kernel_scale, integration, n_draws, tol, max_iter, random_state, n_jobs, verbose : optional
         As in `DSErrorsInVariables`.
@@ -54,7 +53,7 @@ class DSErrorsInVariablesClassifier(ClassifierMixin, ErrorsInVariables):
         reliability: ArrayLike | Mapping[Column, float] | None = None,
         replicates: Mapping[str, Sequence[Column]] | None = None,
         error_std_columns: Mapping[Column, Column] | None = None,
-        basis: Any = None,
+        basis: TransformerMixin | None = None,
         refine: bool = True,
         offset_column: Column | None = None,
         n_atoms: int | None = None,
@@ -64,7 +63,8 @@ class DSErrorsInVariablesClassifier(ClassifierMixin, ErrorsInVariables):
         n_draws: int | None = None,
         tol: float = 1e-3,
         max_iter: int = 1000,
-        random_state: RandomState = 0,
+        weight_type: str = "auto",
+        random_state: RandomState = "auto",
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:
@@ -82,6 +82,7 @@ class DSErrorsInVariablesClassifier(ClassifierMixin, ErrorsInVariables):
         self.n_draws = n_draws
         self.tol = tol
         self.max_iter = max_iter
+        self.weight_type = weight_type
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose

@@ -1,31 +1,28 @@
 """The DSDeconvolution estimator."""
 
-import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_array
-from sklearn.utils.validation import validate_data
 
-from skdsmle.core.parameters import RandomState, as_seed, check_option, column_names
-from skdsmle.core.rows import check_weights
+from skdsmle.core.header import Column, column_names
+from skdsmle.core.parameters import RandomState, as_seed, check_option
+from skdsmle.core.reading import read_numbers
 from skdsmle.core.threads import block_threads
+from skdsmle.core.weights import check_weights
 from skdsmle.distributions.discrete import Discrete
+from skdsmle.measurement_error import state
 from skdsmle.measurement_error.base import MeasurementErrorEstimator
 from skdsmle.measurement_error.npmle.fit import SOLVERS, deconvolution_h, fit_atoms, log_likelihood
 from skdsmle.measurement_error.npmle.nodes import smoothed_likelihood
 from skdsmle.measurement_error.npmle.posteriors import Denoiser
 from skdsmle.measurement_error.sample import Sample
-from skdsmle.measurement_error.sources import Column, read_sources
-from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
+from skdsmle.measurement_error.sources import read_sources
 
 
-class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator):
+class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[Sample]):
     """The distribution of true covariates X, from W = X + U and any exact covariates Z.
 
     With U_i ~ N(0, S_i) and the kernel N(0, H), the fit is the distribution G that maximises the
@@ -59,7 +56,11 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator):
     tol : float, default=5e-5
         The largest value of the gradient function that counts as an optimum.
     max_iter : int, default=500
-    random_state : int, RandomState, Generator or None, default=0
+    weight_type : {"auto", "frequency", "sampling"}, default="auto"
+        A frequency of 3 is three rows. The scale of sampling weights never matters. "auto" takes
+        whole numbers as frequencies, and anything else as sampling weights.
+    random_state : int, RandomState, Generator, None or "auto", default="auto"
+        "auto" seeds the fit with 0.
     n_jobs : int, optional
         Threads over blocks of rows. None takes as many as the BLAS has.
     verbose : int, default=0
@@ -74,7 +75,7 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator):
         Var(W), less the error variance, less the variance of the fit.
     error_covariance_ : ndarray of shape (n_covariates, n_covariates)
         The mean of S_i.
-    h_, kernel_covariance_, sdof_, objective_, converged_, n_iter_
+    h_, kernel_covariance_, sdof_, objective_, converged_, n_iter_, n_samples_, weight_type_
         As in every estimator of this package.
 
     Examples
@@ -101,7 +102,8 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator):
         n_draws: int | None = None,
         tol: float = 5e-5,
         max_iter: int = 500,
-        random_state: RandomState = 0,
+        weight_type: str = "auto",
+        random_state: RandomState = "auto",
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:
@@ -116,27 +118,32 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator):
         self.n_draws = n_draws
         self.tol = tol
         self.max_iter = max_iter
+        self.weight_type = weight_type
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the distribution. A `sample_weight` of 3 equals three copies of the row."""
-        return self._fit_prepared(self._prepare(X, y, sample_weight))
+    def fit(
+        self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Fit the distribution. `weight_type` says what `sample_weight` means."""
+        return self._fit(X, y, sample_weight)
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """Return the covariates, with each noisy one replaced by its posterior mean."""
-        covariates = self._read(X)[1]
+        covariates = self.read_covariates(X)[1]
         with block_threads(self.n_jobs) as n_threads:
             return self._denoiser.posterior_means(covariates, n_threads)
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """Return each row's log density of the noisy covariates, given the exact ones."""
-        covariates = self._read(X)[1]
+        covariates = self.read_covariates(X)[1]
         with block_threads(self.n_jobs) as n_threads:
             return self._denoiser.log_densities(covariates, n_threads)
 
-    def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Return the mean of `score_samples`."""
         scores = self.score_samples(X)
         return float(np.average(scores, weights=check_weights(sample_weight, len(scores))))
@@ -146,20 +153,18 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator):
 
         Points have the columns of `support_`. At the optimum no value is positive.
         """
-        n_covariates = len(self._model.names)
-        values = check_array(
-            points, dtype=np.float64, ensure_2d=n_covariates > 1, input_name="points"
-        )
-        values = values.reshape(len(values), -1)
-        if values.shape[1] != n_covariates:
-            raise ValueError(f"points needs {n_covariates} columns, as support_ has.")
-        likelihood = NodeLikelihood(**self._node_fields)
+        header = self._covariate_header()
+        values = read_numbers(header.aligned(points, "points"), "points")
+        values = values[:, None] if values.ndim == 1 == len(header.names) else values
+        if values.shape[1:] != (len(header.names),):
+            raise ValueError(f"points needs {len(header.names)} columns, as support_ has.")
+        likelihood = state.load_nodes(self._node_fields)
         densities = likelihood.densities(self._denoiser.mixing)
         return likelihood.gradient(self._reduction.reduce(values), densities)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """Return the covariates' names. Replicates have one, and columns of sds none."""
-        model, own = self._model, np.array(column_names(self), dtype=object)
+        model, own = self.error_model(), np.array(column_names(self), dtype=object)
         given = own if input_features is None else np.asarray(input_features, dtype=object)
         if hasattr(self, "feature_names_in_") and not np.array_equal(given, own):
             raise ValueError("input_features is not equal to feature_names_in_.")
@@ -167,15 +172,17 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator):
             raise ValueError(f"input_features should have length equal to {len(own)}.")
         return model.renamed(given)
 
-    def _prepare(self, X: ArrayLike, y: Any, sample_weight: ArrayLike | None) -> Sample:
+    def _prepare(
+        self, X: ArrayLike, y: ArrayLike | None, sample_weight: ArrayLike | None
+    ) -> Sample:
         self._check_common()
         check_option(self.solver, "solver", SOLVERS)
         check_option(
             self.integration, "integration", ("auto", "grid", "sigma_points", "monte_carlo")
         )
-        data = validate_data(self, X, **self._validation())
+        data, weights = self._read_training(X, sample_weight)
         with block_threads(self.n_jobs):
-            return Sample.from_array(data, sample_weight, read_sources(self, {}), significance=1e-6)
+            return self._make_sample(data, weights, read_sources(self, {}), significance=1e-6)
 
     def _fit_prepared(self, sample: Sample, *, with_sdof: bool = True) -> Self:
         with block_threads(self.n_jobs):
@@ -187,16 +194,14 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator):
             )
             mixing = solution.estimate
             self._store_law(sample, kernel, mixing.atoms, mixing.weights, with_sdof=with_sdof)
-            self._atoms, self._node_fields = mixing.atoms, asdict(likelihood)
+            self._atoms, self._node_fields = mixing.atoms, state.store_nodes(likelihood)
             self.objective_ = log_likelihood(likelihood, mixing) - sample.reduction.log_volume
         self.max_gradient_, self.n_iter_ = solution.remaining_gain, solution.n_iter
         self.converged_ = solution.converged
         if not solution.converged:
-            warnings.warn(
-                f"DSDeconvolution stopped at a gradient of {solution.remaining_gain:.2g} after "
-                f"max_iter={self.max_iter} iterations. Raise max_iter or h, or use solver='auto'.",
-                ConvergenceWarning,
-                stacklevel=3,
+            self._warn_unconverged(
+                f"The gradient is {solution.remaining_gain:.2g}. Raise max_iter or h, or use "
+                "solver='auto'."
             )
         return self
 

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from skdsmle.core.header import Header
 from skdsmle.core.stacks import of_rows
 from skdsmle.inference.sandwich import NUDGE
 from skdsmle.measurement_error.sources import Sources
@@ -84,26 +85,32 @@ class ErrorModel:
         names[merged] = self.names[merged].tolist()
         return names
 
+    def header(self, of_X: Header) -> Header:
+        """The covariates' labels. One that X leaves unlabelled is reported under its name there."""
+        labels = [of_X.labels[column] for column in self.columns]
+        for place in self.noisy[self.replicated]:
+            labels[place] = str(self.names[place])
+        return Header(labels, self.renamed(of_X.names).tolist())
+
     def group(self, covariate: int) -> np.ndarray:
         return self.members[covariate][self.members[covariate] >= 0]
 
     def check_rows(self, X: np.ndarray, names: Sequence[str]) -> None:
         """Refuse gaps outside the replicates, rows without a measurement, and negative sds."""
-        if len(self.replicated):
-            gaps = np.isnan(X)
-            for covariate in self.replicated:
-                group = self.group(covariate)
-                if (empty := np.flatnonzero(gaps[:, group].all(axis=1))).size:
-                    raise ValueError(
-                        f"{len(empty)} rows, from row {empty[0]}, have NaN in all of the "
-                        f"replicates {[names[column] for column in group]}. Remove those rows."
-                    )
-                gaps[:, group] = False
-            if gaps.any():
+        gaps = np.isnan(X)
+        for covariate in self.replicated:
+            group = self.group(covariate)
+            if (empty := np.flatnonzero(gaps[:, group].all(axis=1))).size:
                 raise ValueError(
-                    f"Column {names[gaps.any(axis=0).argmax()]!r} contains NaN. Only replicates "
-                    "may have gaps."
+                    f"{len(empty)} rows, from row {empty[0]}, have NaN in all of the "
+                    f"replicates {[names[column] for column in group]}. Remove those rows."
                 )
+            gaps[:, group] = False
+        if gaps.any():
+            raise ValueError(
+                f"Column {names[gaps.any(axis=0).argmax()]!r} contains NaN. Only replicates "
+                "may have gaps."
+            )
         check_sds(X, self.std_columns[self.std_columns >= 0], names)
 
     def estimated(self, X: np.ndarray, weights: np.ndarray) -> Self:

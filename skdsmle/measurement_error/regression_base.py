@@ -1,28 +1,21 @@
 """What the regressor and the classifier share."""
 
-import warnings
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_consistent_length, column_or_1d
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.base import TransformerMixin
+from sklearn.utils.validation import check_is_fitted
 
-from skdsmle.core.parameters import (
-    RandomState,
-    as_seed,
-    check_flag,
-    check_number,
-    check_option,
-    column_names,
-)
-from skdsmle.core.rows import check_weights
+from skdsmle.core.header import Column, column_names
+from skdsmle.core.parameters import as_seed, check_flag, check_number, check_option
+from skdsmle.core.reading import read_target
+from skdsmle.core.reporting import warn
 from skdsmle.core.threads import block_threads
-from skdsmle.distributions.mixture import FactoredMixture
 from skdsmle.inference import Summary
+from skdsmle.measurement_error import state
 from skdsmle.measurement_error.base import MeasurementErrorEstimator
 from skdsmle.measurement_error.design import Basis
 from skdsmle.measurement_error.error_model import check_sds
@@ -36,36 +29,33 @@ from skdsmle.measurement_error.regression_fit import (
     regression_h,
 )
 from skdsmle.measurement_error.responses import RESPONSES
-from skdsmle.measurement_error.sample import Sample
-from skdsmle.measurement_error.sources import Column, ColumnFinder, read_sources
+from skdsmle.measurement_error.sources import read_sources
 
 _OVERSTATED = 4  # standard errors
 
 
-class ErrorsInVariables(MeasurementErrorEstimator):
+class ErrorsInVariables(MeasurementErrorEstimator[Problem]):
     """A generalised linear model in true covariates, of which some are seen with error."""
 
-    basis: Any
+    basis: TransformerMixin | None
     refine: bool
     offset_column: Column | None
     n_atoms: int | None
     integration: str
-    random_state: RandomState
     verbose: int
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the regression. A `sample_weight` of 3 equals three copies of the row."""
-        return self._fit_prepared(self._prepare(X, y, sample_weight))
+        """Fit the regression. `weight_type` says what `sample_weight` means."""
+        return self._fit(X, y, sample_weight)
 
     def log_likelihoods(self, X: ArrayLike, y: ArrayLike) -> np.ndarray:
         """Return each row's log density of y, given its noisy and its exact covariates."""
-        data, covariates = self._read(X)
-        check_consistent_length(data, y)
-        constants, variances = self._per_row(data)
+        data, covariates = self.read_covariates(X)
+        constants, variances = self.offsets_and_variances(data)
         return self._predictive(X).log_densities(
             covariates,
             self.intercept_ + constants,
-            self._numbers(column_or_1d(y)),
+            self._numbers(read_target(y, len(data))),
             variances + self._own_variance,
         )
 
@@ -83,16 +73,24 @@ class ErrorsInVariables(MeasurementErrorEstimator):
             )
         summary = Summary.from_covariance(
             f"{self._fitted_family.capitalize()} regression corrected for measurement error, "
-            f"{self.n_samples_:g} rows{', overdispersed' * self.overdispersed_}",
+            f"{self._describe_rows()}{', overdispersed' * self.overdispersed_}",
             ["intercept", *self.coef_names_],
             np.r_[self.intercept_, self.coef_],
             self._coef_covariance.copy(),
             ["real"] * (len(self.coef_) + 1),
             alpha,
-            self.n_samples_ - len(self.coef_),
+            self._effective_rows - len(self.coef_),
         )
         summary = replace(summary, naive=self._naive.copy())
         return summary.exponentiated(str(ratio_name)) if exponentiate else summary
+
+    def fitted_family(self) -> str:
+        """The name of the fit's entry in `RESPONSES`."""
+        return self._fitted_family
+
+    def features(self, values: np.ndarray, X: ArrayLike) -> np.ndarray:
+        """The features of true covariates. A basis gets them in the kind of frame that `X` is."""
+        return self._predictive(X).features(values)
 
     @abstractmethod
     def _family(self) -> str: ...
@@ -109,28 +107,30 @@ class ErrorsInVariables(MeasurementErrorEstimator):
         """The column of y's error sds, and the residual variance that is held."""
         return None, None
 
-    def _prepare(self, X: ArrayLike, y: Any, sample_weight: ArrayLike | None) -> Problem:
+    def _prepare(
+        self, X: ArrayLike, y: ArrayLike | None, sample_weight: ArrayLike | None
+    ) -> Problem:
         self._check_parameters()
         self._fitted_family = self._family()
-        data, y = validate_data(self, X, y, **self._validation())
+        data, weighting = self._read_training(X, sample_weight)
+        y, weights = read_target(y, len(data)), weighting.values
         self._learn_response(y)
         named = {
             "offset_column": self.offset_column,
             "y_error_std_column": self._gaussian_settings()[0],
         }
-        find = ColumnFinder(self)
-        self._per_row_columns = {
-            name: find(column, name) for name, column in named.items() if column is not None
-        }
-        sources = read_sources(self, self._per_row_columns)
+        given = {name: column for name, column in named.items() if column is not None}
+        sources = read_sources(self, given)
+        self._per_row_columns = sources.per_row_columns
         response, y = RESPONSES[self._fitted_family], self._numbers(y)
-        weights = check_weights(sample_weight, len(y))
-        Outcomes(response, y, *self._per_row(data), weights)[weights > 0].check()
+        Outcomes(response, y, *self.offsets_and_variances(data), weights)[weights > 0].check()
         # A slope needs true variation, though a penalty keeps it finite where that is in doubt.
         significance = 0.3 if response.is_penalised else 1.0
         with block_threads(self.n_jobs):
-            sample = Sample.from_array(np.c_[data, y], weights, sources, significance)
-            outcomes = Outcomes(response, sample.X[:, -1], *self._per_row(sample.X), sample.weights)
+            sample = self._make_sample(np.c_[data, y], weighting, sources, significance)
+            outcomes = Outcomes(
+                response, sample.X[:, -1], *self.offsets_and_variances(sample.X), sample.weights
+            )
             basis = self._basis(self.basis, sample.model.names, X)
             return Problem.from_sample(sample, outcomes, basis)
 
@@ -171,18 +171,14 @@ class ErrorsInVariables(MeasurementErrorEstimator):
             self._store_law(sample, kernel, fit.law.means.T, fit.law.weights, with_sdof=with_sdof)
             self._store_regression(problem, fit)
         if hasattr(self, "residual_variance_") and fit.root.excess_spread < -_OVERSTATED:
-            warnings.warn(
+            warn(
                 "y lies closer to the fit than the stated errors and any residual_variance allow, "
-                "so they are too large, and the slopes are in doubt. Check the errors' sizes.",
-                stacklevel=3,
+                "so they are too large, and the slopes are in doubt. Check the errors' sizes."
             )
         if not fit.converged:
-            warnings.warn(
-                f"{type(self).__name__} did not reach a solution. Raise max_iter={self.max_iter}; "
-                "if that does not help, the classes are separable or the errors are too large for "
-                "so few rows, and the standard errors are unreliable.",
-                ConvergenceWarning,
-                stacklevel=3,
+            self._warn_unconverged(
+                "Raise max_iter; if that does not help, the classes are separable or the errors "
+                "are too large for so few rows, and the standard errors are unreliable."
             )
         return self
 
@@ -196,12 +192,7 @@ class ErrorsInVariables(MeasurementErrorEstimator):
         self.overdispersed_ = fit.overdispersed
         self._naive = problem.in_users_units(problem.naive)
         self._coef_covariance = problem.covariance_in_users_units(fit.root.covariance)
-        law, self._own_variance = fit.law, 0.0
-        self._law_fields = {
-            "weights": law.weights,
-            "means": law.means.T,
-            "roots": np.moveaxis(law.roots, 0, -1),
-        }
+        self._law_fields, self._own_variance = state.store_components(fit.law), 0.0
         self.__dict__.pop("residual_variance_", None)
         if problem.outcomes.response.has_variance:
             self.residual_variance_ = float(fit.root.residual_variance * problem.y_unit**2)
@@ -210,7 +201,7 @@ class ErrorsInVariables(MeasurementErrorEstimator):
     def _spreads(self) -> np.ndarray:
         return np.einsum("kaa->ka", self.covariances_)
 
-    def _per_row(self, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def offsets_and_variances(self, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's offset, and the variance of the error in its y."""
         offsets, variances = np.zeros((2, len(data)))
         if (column := self._per_row_columns.get("offset_column")) is not None:
@@ -220,19 +211,23 @@ class ErrorsInVariables(MeasurementErrorEstimator):
             variances = data[:, column] ** 2
         return offsets, variances
 
-    def _basis(self, transformer: Any, names: np.ndarray, X: Any) -> Basis | None:
+    def _basis(
+        self, transformer: TransformerMixin | None, names: np.ndarray, X: ArrayLike
+    ) -> Basis | None:
         """A basis gets a frame, of the user's own kind, if this estimator does."""
         frame = type(X) if hasattr(self, "feature_names_in_") and hasattr(X, "columns") else None
         return None if transformer is None else Basis(transformer, names.tolist(), frame)
 
     def _predictive(self, X: ArrayLike) -> Predictive:
-        basis, fields = self._basis(self.basis_, self._model.names, X), self._law_fields
-        roots = np.moveaxis(fields["roots"], -1, 0)
-        law = FactoredMixture.from_roots(fields["weights"], fields["means"].T, roots)
+        basis = self._basis(self.basis_, self.error_model().names, X)
+        law = state.load_components(self._law_fields)
         response = RESPONSES[self._fitted_family]
         return Predictive(response, self.coef_, basis, law, self._smoothing, self._reduction)
 
     def _mean(self, X: ArrayLike, exact: bool) -> np.ndarray:
-        data, covariates = self._read(X)
-        predictive, constants = self._predictive(X), self.intercept_ + self._per_row(data)[0]
+        data, covariates = self.read_covariates(X)
+        predictive, constants = (
+            self._predictive(X),
+            self.intercept_ + self.offsets_and_variances(data)[0],
+        )
         return (predictive.at_true if exact else predictive.means)(covariates, constants)

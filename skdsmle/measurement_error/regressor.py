@@ -1,17 +1,17 @@
 """The DSErrorsInVariables estimator."""
 
-import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import RegressorMixin
-from sklearn.utils import Tags, check_array
+from sklearn.base import RegressorMixin, TransformerMixin
+from sklearn.utils import Tags
 
+from skdsmle.core.header import Column
 from skdsmle.core.parameters import RandomState, check_number, check_option
+from skdsmle.core.reading import read_numbers
+from skdsmle.core.reporting import warn
 from skdsmle.measurement_error.regression_base import ErrorsInVariables
-from skdsmle.measurement_error.sources import Column
 
 
 class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
@@ -55,7 +55,11 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
     tol : float, default=1e-3
         The gain in the total log-likelihood that may be left.
     max_iter : int, default=1000
-    random_state : int, RandomState, Generator or None, default=0
+    weight_type : {"auto", "frequency", "sampling"}, default="auto"
+        A frequency of 3 is three rows. The scale of sampling weights never matters. "auto" takes
+        whole numbers as frequencies, and anything else as sampling weights.
+    random_state : int, RandomState, Generator, None or "auto", default="auto"
+        "auto" seeds the fit with 0.
     n_jobs : int, optional
         Threads over blocks of rows. None takes as many as the BLAS has.
     verbose : int, default=0
@@ -74,7 +78,7 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
     basis_ : transformer or None
     variance_gap_, error_covariance_
         As in `DSDeconvolution`.
-    h_, kernel_covariance_, sdof_, objective_, converged_, n_iter_
+    h_, kernel_covariance_, sdof_, objective_, converged_, n_iter_, n_samples_, weight_type_
         As in every estimator of this package.
 
     Examples
@@ -94,7 +98,7 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
         replicates: Mapping[str, Sequence[Column]] | None = None,
         error_std_columns: Mapping[Column, Column] | None = None,
         family: str = "gaussian",
-        basis: Any = None,
+        basis: TransformerMixin | None = None,
         refine: bool = True,
         offset_column: Column | None = None,
         y_error_std_column: Column | None = None,
@@ -106,7 +110,8 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
         n_draws: int | None = None,
         tol: float = 1e-3,
         max_iter: int = 1000,
-        random_state: RandomState = 0,
+        weight_type: str = "auto",
+        random_state: RandomState = "auto",
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:
@@ -127,6 +132,7 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
         self.n_draws = n_draws
         self.tol = tol
         self.max_iter = max_iter
+        self.weight_type = weight_type
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -154,14 +160,13 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
 
     def _learn_response(self, y: np.ndarray) -> None:
         if self.family == "poisson" and (self._numbers(y) % 1).any():
-            warnings.warn(
+            warn(
                 "y is not whole numbers, but family='poisson' is for counts. For "
-                "rates, give the counts as y and the log of the exposure as offset_column.",
-                stacklevel=4,
+                "rates, give the counts as y and the log of the exposure as offset_column."
             )
 
     def _numbers(self, y: np.ndarray) -> np.ndarray:
-        numbers = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        numbers = read_numbers(y, "y")
         if self._fitted_family == "poisson" and numbers.min() < 0:
             raise ValueError(
                 f"family='poisson' needs counts, but y has the negative {numbers.min():g}."

@@ -5,9 +5,8 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from skdsmle.core.rows import Rows
+from skdsmle.core.weights import Weights
 from skdsmle.measurement_error.error_model import Covariates, ErrorModel
 from skdsmle.measurement_error.reduction import ExactRegression, Reduction, reduced_scale
 from skdsmle.measurement_error.sources import Sources
@@ -17,22 +16,27 @@ from skdsmle.smoothing.kernel import Scale
 
 @dataclass(frozen=True)
 class Sample:
-    """The distinct rows in a fixed order. `X` has the user's columns, and then any response."""
+    """The distinct rows in a fixed order. `X` has the user's columns, and then any response.
+
+    `weighting` says how the rows were sampled, which standard errors need. All else can read
+    `weights` as frequencies.
+    """
 
     X: np.ndarray
-    weights: np.ndarray
+    weighting: Weights
     model: ErrorModel
     covariates: Covariates
     regression: ExactRegression
 
     @classmethod
     def from_array(
-        cls, X: np.ndarray, sample_weight: ArrayLike | None, sources: Sources, significance: float
+        cls, X: np.ndarray, weighting: Weights, sources: Sources, significance: float
     ) -> Self:
         """An error that leaves no true variation is refused if the excess has this significance."""
         model = ErrorModel.from_sources(sources)
         model.check_rows(X, sources.names)
-        X, weights = _distinct_rows(X, sample_weight, has_gaps=len(model.replicated) > 0)
+        X, weighting = _distinct_rows(X, weighting, has_gaps=len(model.replicated) > 0)
+        weights = weighting.values
         warn_of_imputation(sources, X)
         with np.errstate(over="ignore", invalid="ignore"):  # the regression names such a column
             warn_of_scaling(sources, X, weights)
@@ -40,7 +44,11 @@ class Sample:
             covariates = model.read(X)
         regression = ExactRegression.fit(covariates, weights, model.names)
         regression.check_errors(covariates, weights, model.names, significance)
-        return cls(X, weights, model, covariates, regression)
+        return cls(X, weighting, model, covariates, regression)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.weighting.values
 
     @cached_property
     def reduction(self) -> Reduction:
@@ -61,13 +69,13 @@ class Sample:
 
 
 def _distinct_rows(
-    X: np.ndarray, sample_weight: ArrayLike | None, *, has_gaps: bool
-) -> tuple[np.ndarray, np.ndarray]:
+    X: np.ndarray, weights: Weights, *, has_gaps: bool
+) -> tuple[np.ndarray, Weights]:
     if not has_gaps:
-        rows = Rows.from_array(np.ascontiguousarray(X), sample_weight)
-        return rows.values(), rows.weights
+        rows, weights = weights.distinct(X)
+        return rows.values(), weights
     gaps = np.isnan(X)
     filled = np.where(gaps, np.nan_to_num(np.fmin.reduce(X, axis=0)), X)
-    table, weights = _distinct_rows(np.c_[filled, gaps], sample_weight, has_gaps=False)
+    table, weights = _distinct_rows(np.c_[filled, gaps], weights, has_gaps=False)
     values, gaps = np.hsplit(table, 2)
     return np.where(gaps, np.nan, values), weights

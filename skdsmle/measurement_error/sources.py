@@ -1,42 +1,19 @@
 """Reading the four sources of measurement error, and the columns that they name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import compress
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array
 
-from skdsmle.core.parameters import check_number, column_names
+from skdsmle.core.header import Column, Header
+from skdsmle.core.parameters import check_number
+from skdsmle.core.reading import read_table
 
-Column = str | int
-
-
-@dataclass(frozen=True)
-class ColumnFinder:
-    """Turns a column's name or position into its position in a fitted estimator's X."""
-
-    estimator: Any
-
-    def __call__(self, column: object, argument: str) -> int:
-        n_columns = self.estimator.n_features_in_
-        if isinstance(column, Integral) and not isinstance(column, bool):
-            if -n_columns <= int(column) < n_columns:
-                return int(column) % n_columns
-            raise ValueError(f"{argument} names column {column}, but X has n_features={n_columns}.")
-        if not isinstance(column, str):
-            raise ValueError(f"{argument} must name columns by name or position; got {column!r}.")
-        names = list(getattr(self.estimator, "feature_names_in_", []))
-        if column in names:
-            return names.index(column)
-        found = f"the columns {names[:30]}" if names else "no column names"
-        raise ValueError(
-            f"{argument} names the column {column!r}, but X has {found}. Pass a frame, or give "
-            "positions. In a pipeline, keep the names with set_output(transform='pandas'), and "
-            "with verbose_feature_names_out=False in a ColumnTransformer."
-        )
+ColumnFinder = Callable[[object, str], int]
 
 
 @dataclass
@@ -54,6 +31,7 @@ class Sources:
     std_columns: dict[int, int] = field(default_factory=dict)
     roles: dict[int, str] = field(default_factory=dict)
     per_row: set[int] = field(default_factory=set)
+    per_row_columns: dict[str, int] = field(default_factory=dict)
 
     def claim(self, column: int, role: str, *, per_row: bool = False) -> None:
         """Several covariates may share a column of sds; no column may have two other roles."""
@@ -77,12 +55,13 @@ class Sources:
         return sorted({*range(len(self.names))} - {*self.roles} | {*self.noisy})
 
 
-def read_sources(estimator: Any, per_row: Mapping[str, int]) -> Sources:
+def read_sources(estimator: Any, per_row: Mapping[str, Column]) -> Sources:
     """Read an estimator's error model. `per_row` lists its other columns that are no covariates."""
-    names, find = column_names(estimator), ColumnFinder(estimator)
-    sources = Sources(names)
+    header = estimator.fitted_header()
+    sources, find = Sources(header.names), partial(header.position, reported=False)
     for argument, column in per_row.items():
-        sources.claim(column, argument, per_row=True)
+        sources.per_row_columns[argument] = find(column, argument)
+        sources.claim(sources.per_row_columns[argument], argument, per_row=True)
     for noisy, std in _mapping(estimator.error_std_columns, "error_std_columns", "'x_err'").items():
         position, std_position = find(noisy, "error_std_columns"), find(std, "error_std_columns")
         sources.claim(position, "error_std_columns")
@@ -132,7 +111,8 @@ def _read_variance(
 ) -> None:
     matrix = None
     if not isinstance(setting, Real | str) and np.ndim(np.asarray(setting, dtype=object)) == 2:
-        matrix = check_array(setting, dtype=np.float64, input_name="error_variance")
+        own = Header.of(setting, np.shape(setting)[1])
+        matrix = read_table(own.aligned(setting, "error_variance", square=True), "error_variance")
         _check_covariance(matrix)
         labels, setting = list(getattr(setting, "columns", [])), np.diag(matrix)
         is_noisy = setting > 0

@@ -1,9 +1,8 @@
 """Signs that an earlier step of a pipeline has undone the error model."""
 
-import warnings
-
 import numpy as np
 
+from skdsmle.core.reporting import warn
 from skdsmle.measurement_error.sources import Sources
 
 
@@ -15,11 +14,10 @@ def warn_of_scaling(sources: Sources, X: np.ndarray, weights: np.ndarray) -> Non
     is_unit = np.isclose(squares, total, rtol=1e-6) | np.isclose(squares, total - 1, rtol=1e-6)
     scaled = np.array(sources.absolute, dtype=int)[is_unit & (np.abs(means) < 1e-6)]
     if len(scaled):
-        warnings.warn(
+        warn(
             f"The columns {[sources.names[column] for column in scaled]} are standardised, and "
             "error_variance is read in those units. If it is meant for the raw ones, give "
-            "reliability instead, or remove the scaler.",
-            stacklevel=5,
+            "reliability instead, or remove the scaler."
         )
 
 
@@ -33,9 +31,8 @@ def warn_of_imputation(sources: Sources, X: np.ndarray) -> None:
             levels, counts = np.unique(disagreeing[:, column], return_counts=True)
             runner_up = np.sort(np.r_[1, counts])[-2]
             if counts.max() > 1.5 * runner_up + 4 * np.sqrt(runner_up) and len(levels) > 4:
-                warnings.warn(
+                warn(
                     f"The replicate column {sources.names[column]!r} holds "
                     f"{levels[counts.argmax()]:.6g} in {counts.max()} rows. If an imputer filled "
-                    "those in, the error variance is overstated: leave the gaps as NaN.",
-                    stacklevel=5,
+                    "those in, the error variance is overstated: leave the gaps as NaN."
                 )

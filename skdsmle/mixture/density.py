@@ -103,5 +103,5 @@ class Density:
         if not len(self.columns.dropped):
             return 0.0
         variances = self.dropped_variances[self.columns.dropped]
-        squares = self.columns.residuals(X) ** 2 @ (1 / variances)
+        squares = self.columns.squared_distances(X, variances)
         return normal_log_density(squares, np.log(variances).sum(), len(variances))

@@ -1,21 +1,21 @@
 """The DSMixture estimator."""
 
-import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from skdsmle.core.base import SmoothedEstimator
 from skdsmle.core.columns import Columns, check_spread, find_columns
-from skdsmle.core.parameters import RandomState, as_seed, check_number, column_names
-from skdsmle.core.rows import Rows, check_weights
+from skdsmle.core.header import column_names
+from skdsmle.core.parameters import RandomState, as_seed, is_auto
+from skdsmle.core.rows import Rows
+from skdsmle.core.state import State
 from skdsmle.core.threads import block_threads
+from skdsmle.core.weights import check_weights
 from skdsmle.distributions.gaussians import Gaussians
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.inference import Summary
@@ -25,14 +25,14 @@ from skdsmle.mixture.fitting import CollapseError, Fit, Fitter
 from skdsmle.mixture.given import Given, Reader
 from skdsmle.mixture.layout import Layout
 from skdsmle.mixture.settings import Settings, check_parameters
-from skdsmle.mixture.standard_errors import summarise
-from skdsmle.smoothing.kernel import MAX_FULL_COLUMNS, Scale, is_auto
+from skdsmle.mixture.standard_errors import sampling_covariance, summarise
+from skdsmle.smoothing.kernel import MAX_FULL_COLUMNS, Scale
 from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
 
 _PATIENCE = 3  # numbers of components past the best, after which the search by BIC stops
 
 
-class DSMixture(DensityMixin, SmoothedEstimator):
+class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
     """Gaussian mixture, fitted by doubly-smoothed maximum likelihood.
 
     With a kernel N(0, H), the fit maximises::
@@ -73,7 +73,11 @@ class DSMixture(DensityMixin, SmoothedEstimator):
         Starting values. With `means_init` there is one start, and no search.
     max_components : int, default=30
         The limit for `n_components="auto"`.
-    random_state : int, RandomState, Generator or None, default=0
+    weight_type : {"auto", "frequency", "sampling"}, default="auto"
+        A frequency of 3 is three rows. The scale of sampling weights never matters. "auto" takes
+        whole numbers as frequencies, and anything else as sampling weights.
+    random_state : int, RandomState, Generator, None or "auto", default="auto"
+        "auto" seeds the fit with 0, and leaves `sample` fresh.
     warm_start : bool, default=False
         Start from the last fit, with no search.
     n_jobs : int, optional
@@ -102,7 +106,9 @@ class DSMixture(DensityMixin, SmoothedEstimator):
     converged_ : bool
     n_iter_ : int
     n_samples_ : float
-        The sum of the weights, or the number of rows if that is more.
+        The sum of the frequencies, or the number of rows that have a sampling weight.
+    weight_type_ : "frequency", "sampling" or None
+        How `sample_weight` was read, if it was given.
     n_features_in_ : int
     feature_names_in_ : ndarray of str
 
@@ -113,6 +119,8 @@ class DSMixture(DensityMixin, SmoothedEstimator):
     >>> model.weights_.round(2)
     array([0.33, 0.3 , 0.37])
     """
+
+    _sampling_covariance: np.ndarray | None
 
     def __init__(
         self,
@@ -132,7 +140,8 @@ class DSMixture(DensityMixin, SmoothedEstimator):
         means_init: ArrayLike | None = None,
         precisions_init: ArrayLike | None = None,
         max_components: int = 30,
-        random_state: RandomState = 0,
+        weight_type: str = "auto",
+        random_state: RandomState = "auto",
         warm_start: bool = False,
         n_jobs: int | None = None,
         verbose: int = 0,
@@ -153,6 +162,7 @@ class DSMixture(DensityMixin, SmoothedEstimator):
         self.means_init = means_init
         self.precisions_init = precisions_init
         self.max_components = max_components
+        self.weight_type = weight_type
         self.random_state = random_state
         self.warm_start = warm_start
         self.n_jobs = n_jobs
@@ -160,8 +170,8 @@ class DSMixture(DensityMixin, SmoothedEstimator):
         self.verbose_interval = verbose_interval
 
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the mixture. A `sample_weight` of 3 equals three copies of the row."""
-        return self._fit_prepared(self._prepare(X, y, sample_weight))
+        """Fit the mixture. `weight_type` says what `sample_weight` means."""
+        return self._fit(X, y, sample_weight)
 
     def fit_predict(
         self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
@@ -171,26 +181,26 @@ class DSMixture(DensityMixin, SmoothedEstimator):
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return each row's most probable component."""
-        return self._density.labels(self._check_rows(X))
+        return self._density.labels(self.read_rows(X, keep_float32=True))
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Return the probability of each component, for each row."""
-        return self._density.responsibilities(self._check_rows(X))
+        return self._density.responsibilities(self.read_rows(X, keep_float32=True))
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """Return the log density of each row."""
-        return self._density.log_density(self._check_rows(X))
+        return self._density.log_density(self.read_rows(X, keep_float32=True))
 
     def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean log density of the rows, which are not smoothed."""
         scores = self.score_samples(X)
         return float(np.average(scores, weights=check_weights(sample_weight, len(scores))))
 
-    def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    def sample(
+        self, n_samples: int = 1, random_state: RandomState = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Draw rows from the fit. Return them, grouped by component, and their labels."""
-        check_is_fitted(self, "means_")
-        check_number(n_samples, "n_samples")
-        rng = np.random.default_rng(as_seed(self.random_state))
+        rng = self._sampling_rng(n_samples, random_state)
         return self._mixture.draw(n_samples, rng)
 
     def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -209,37 +219,46 @@ class DSMixture(DensityMixin, SmoothedEstimator):
         """Return the free parameters, with standard errors and intervals of level 1 - `alpha`.
 
         The errors are the estimator's sandwich under the fitted mixture, so they assume normal
-        components. `bootstrap` does not.
+        components. `bootstrap` does not. Under sampling weights the meat is that of the rows.
         """
         check_is_fitted(self, "means_")
         return summarise(
             self._mixture,
             self._layout,
             self.kernel_covariance_,
-            self.n_samples_,
+            self._effective_rows,
+            self._sampling_covariance,
+            f"DSMixture on {self._describe_rows()}",
             column_names(self),
             alpha,
         )
+
+    def fitted_density(self) -> tuple[Mixture, Layout]:
+        """The fitted components, and which of their parameters were free."""
+        check_is_fitted(self, "means_")
+        return self._mixture, self._layout
 
     @property
     def _kind(self) -> CovarianceType:
         return COVARIANCE_TYPES[self.covariance_type]
 
-    def _prepare(self, X: ArrayLike, y: None, sample_weight: ArrayLike | None) -> Fitter:
+    def _prepare(
+        self, X: ArrayLike, y: ArrayLike | None, sample_weight: ArrayLike | None
+    ) -> Fitter:
         check_parameters(self)
         warm = self.warm_start and hasattr(self, "means_")
-        data = validate_data(self, X, dtype=np.float64, order="C", reset=not warm)
+        data, weights = self._read_training(X, sample_weight, same_columns=warm)
         kind, n_columns = self._kind, data.shape[1]
         if kind.shape == "full" and n_columns > MAX_FULL_COLUMNS:
             raise ValueError(
                 f"covariance_type={self.covariance_type!r} serves at most {MAX_FULL_COLUMNS} "
                 f"columns, and X has {n_columns}. Use covariance_type='diag', or fewer columns."
             )
-        rows = Rows.from_array(data, sample_weight)
+        rows, weights = weights.distinct(data)
         check_spread(rows, column_names(self))
         counts = self._component_counts(rows, warm)
 
-        reader = Reader(kind, counts[0], n_columns)
+        reader = Reader(kind, counts[0], self.fitted_header())
         fixed = reader.fixed(self.fixed)
         if warm:
             start = reader.start(self.weights_, self.means_, self.precisions_)
@@ -254,7 +273,7 @@ class DSMixture(DensityMixin, SmoothedEstimator):
                 rows, drop_constant=droppable, drop_collinear=droppable and kind.shape == "full"
             )
             scale = Scale.from_rows(rows, columns, column_names(self), kind.shape)
-        return Fitter(scale, self._settings(counts, fixed, start, n_threads))
+        return Fitter(scale, weights, self._settings(counts, fixed, start, n_threads))
 
     def _component_counts(self, rows: Rows, warm: bool) -> Sequence[int]:
         if is_auto(self.n_components):
@@ -302,24 +321,28 @@ class DSMixture(DensityMixin, SmoothedEstimator):
             self._store(fit, fitter)
             if with_sdof:
                 self.sdof_ = kernel_dof(fitter.scale.rows, fit.kernel, FITTED_ROWS)
+            if with_sdof and fitter.weights.is_sampling:
+                self._sampling_covariance = sampling_covariance(
+                    self._mixture,
+                    self._layout,
+                    self.kernel_covariance_,
+                    fitter.scale.rows,
+                    fitter.weights,
+                )
         if not fit.converged and self.max_iter > 0:
-            warnings.warn(
-                f"DSMixture did not reach an optimum in max_iter={self.max_iter} iterations. "
-                "Raise max_iter or tol, or try fewer components.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
+            self._warn_unconverged("Raise max_iter or tol, or try fewer components.")
         return self
 
     def _best_fit(self, fitter: Fitter) -> Fit:
         counts = fitter.settings.component_counts
         h = None if is_auto(self.h) else float(self.h)
+        kernel_scale = self._aligned_kernel_scale()
         trials = fitter if len(counts) == 1 else fitter.for_counting
         fits: list[Fit] = []
         criteria: list[float] = []
         for count in counts:
             try:
-                fits.append(trials.fit(count, h, self.kernel_scale))
+                fits.append(trials.fit(count, h, kernel_scale))
             except CollapseError:
                 if not fits:
                     raise
@@ -333,7 +356,7 @@ class DSMixture(DensityMixin, SmoothedEstimator):
             if len(criteria) - np.argmin(criteria) > _PATIENCE:
                 break
         best = np.argmin(criteria).item()
-        return fits[best] if trials is fitter else fitter.fit(counts[best], h, self.kernel_scale)
+        return fits[best] if trials is fitter else fitter.fit(counts[best], h, kernel_scale)
 
     def _store(self, fit: Fit, fitter: Fitter) -> None:
         kind, scale, mixture = self._kind, fitter.scale, fit.mixture
@@ -350,10 +373,11 @@ class DSMixture(DensityMixin, SmoothedEstimator):
         self.objective_ = self.lower_bound_ = float(fit.trace[-1])
         self.lower_bounds_ = fit.trace[1:]
         self.converged_, self.n_iter_ = fit.converged, len(fit.trace) - 1
-        self.n_samples_ = scale.rows.total
+        self._sampling_covariance = None
         self._fitted_type = self.covariance_type
         self._is_fixed = fitter.settings.fixed.mask(self.n_components_)
-        self._kept, self._dropped, self._origin, self._slopes = astuple(scale.columns)
+        self._kept, self._dropped = scale.columns.kept, scale.columns.dropped
+        self._slopes = scale.columns.slopes
         self._dropped_variances = scale.dropped_variances
 
     @property
@@ -371,7 +395,9 @@ class DSMixture(DensityMixin, SmoothedEstimator):
     def _density(self) -> Density:
         check_is_fitted(self, "means_")
         kind, mixture = self._layout.covariance_type, self._mixture
-        columns = Columns(self._kept, self._dropped, self._origin, self._slopes)
+        # Every mean obeys the columns' relations, so no row of the data need be kept for them.
+        origin = self.means_[self.weights_.argmax()]
+        columns = Columns(self._kept, self._dropped, origin, self._slopes)
         if len(columns.dropped):
             gaussians = Gaussians.factor(mixture.marginal(columns.kept), kind.algebra)
         else:
@@ -379,13 +405,15 @@ class DSMixture(DensityMixin, SmoothedEstimator):
             gaussians = Gaussians(mixture, kind.algebra.transpose(factors), kind.algebra)
         return Density(gaussians, columns, self._dropped_variances, kind.tied, self.n_jobs)
 
-    def _check_rows(self, X: ArrayLike) -> np.ndarray:
-        return validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
+    def _migrate(self, state: State, saved_format: int) -> None:
+        super()._migrate(state, saved_format)
+        if saved_format < 2:
+            del state["_origin"]
+            state["_sampling_covariance"] = None
 
     def _weighted_rows(self, X: ArrayLike, sample_weight: ArrayLike | None) -> Rows:
-        check_is_fitted(self, "means_")
-        data = validate_data(self, X, dtype=np.float64, order="C", reset=False)
-        return Rows.from_array(data, sample_weight)
+        data = self.read_rows(X)
+        return self.read_weights(sample_weight, len(data)).distinct(data)[0]
 
     def _deviance(self, rows: Rows) -> float:
         return -2 * self._density.rounded_log_likelihood(rows, self.rounding_variance_)

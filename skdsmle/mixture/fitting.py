@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skdsmle.core.algebra import Full
+from skdsmle.core.weights import Weights
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.mixture.bandwidth import (
     BLURRED,
@@ -51,6 +52,7 @@ class Fitter:
     """Fits mixtures to one data set, and keeps what several fits can share."""
 
     scale: Scale
+    weights: Weights
     settings: Settings
     _searches: dict[int, tuple[Candidates, Widths]] = field(default_factory=dict)
     _paths: dict[int, Candidates] = field(default_factory=dict)
@@ -88,7 +90,7 @@ class Fitter:
         if len(self.scale.rows) < _MANY_ROWS or len(self.scale.local) < 3:
             return self
         price = np.log(self._n_rows) / 2 / self._n_rows
-        return Fitter(self.scale, replace(self.settings, slack=price / 100))
+        return Fitter(self.scale, self.weights, replace(self.settings, slack=price / 100))
 
     @property
     def _n_rows(self) -> float:

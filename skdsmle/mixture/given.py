@@ -9,6 +9,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from skdsmle.core.algebra import Full
+from skdsmle.core.header import Header
+from skdsmle.core.reading import unmasked
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.mixture.covariance_types import CovarianceType
 from skdsmle.smoothing.kernel import Kernel, is_positive_definite
@@ -93,7 +95,11 @@ class Reader:
 
     covariance_type: CovarianceType
     n_components: int
-    n_columns: int
+    header: Header
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.header.labels)
 
     def fixed(self, fixed: Mapping[str, Any] | None) -> Given:
         """Read the `fixed` parameter."""
@@ -152,6 +158,7 @@ class Reader:
         if given is None:
             return {}
         if not isinstance(given, Mapping):
+            given = self._in_order(given, shape, name)
             given = dict(enumerate(np.atleast_1d(_as_numbers(given, name))))
             if len(given) != self.n_components:
                 raise ValueError(
@@ -164,7 +171,7 @@ class Reader:
                 raise ValueError(
                     f"{name} names component {label!r}; they run from 0 to {self.n_components - 1}."
                 )
-            value = _as_numbers(entry, name)
+            value = _as_numbers(self._in_order(entry, shape, name), name)
             if value.size == 1 == np.prod(shape):
                 value = value.reshape(shape)
             if value.shape != shape or not np.isfinite(value).all():
@@ -174,10 +181,18 @@ class Reader:
             values[int(label)] = value
         return values
 
+    def _in_order(self, given: Any, shape: tuple[int, ...], name: str) -> Any:
+        """Resolve the labels of Series and frames whose values run over several columns."""
+        if not shape or self.n_columns == 1:
+            return given
+        if isinstance(given, list | tuple):
+            return [self._in_order(entry, shape, name) for entry in given]
+        return self.header.aligned(given, name, square=len(shape) == 2)
+
 
 def _as_numbers(given: Any, name: str) -> np.ndarray:
     try:
-        return np.array(given, dtype=np.float64)
+        return np.array(unmasked(given), dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"{name} must be an array of numbers, or a dict by component; got {given!r}."

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn.mixture import GaussianMixture
 
-from skdsmle.core.parameters import column_names
+from skdsmle.core.header import column_names
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.mixture.covariance_types import COVARIANCE_TYPES
 from skdsmle.mixture.estimator import DSMixture
@@ -32,7 +32,7 @@ def align(fitted: AnyMixture, reference: Mapping[str, float]) -> list[int]:
     about which it says nothing are sorted by their means. Only components with the same fixed
     values may trade places.
     """
-    kind, mixture = COVARIANCE_TYPES[fitted.covariance_type], _parameters(fitted)
+    kind, mixture = _layout(fitted).covariance_type, _parameters(fitted)
     n_components, columns = len(mixture.weights), column_names(fitted)
     is_fixed = _layout(fitted).is_fixed
     named = [int(match[1]) for name in reference if (match := re.match(r"mean\[(\d+), ", name))]
@@ -60,6 +60,10 @@ def align(fitted: AnyMixture, reference: Mapping[str, float]) -> list[int]:
     matrices = [] if kind.tied else ["covariances_", "precisions_", "precisions_cholesky_"]
     for name in ["weights_", "means_", *matrices]:
         setattr(fitted, name, getattr(fitted, name)[order])
+    if isinstance(fitted, DSMixture) and fitted._sampling_covariance is not None:
+        names = _layout(fitted).names(columns)
+        places = [names.index(name) for name in relabelled(fitted, names, order.tolist())]
+        fitted._sampling_covariance = fitted._sampling_covariance[np.ix_(places, places)]
     return labels.tolist()
 
 
@@ -73,14 +77,14 @@ def relabelled(fitted: AnyMixture, names: list[str], labels: list[int]) -> list[
 
 
 def _parameters(fitted: AnyMixture) -> Mixture:
-    kind = COVARIANCE_TYPES[fitted.covariance_type]
+    kind = _layout(fitted).covariance_type
     covariances = kind.from_public(fitted.covariances_, *fitted.means_.shape)
     return Mixture(fitted.weights_, fitted.means_, covariances)
 
 
 def _layout(fitted: AnyMixture) -> Layout:
     if isinstance(fitted, DSMixture):
-        return fitted._layout
+        return fitted.fitted_density()[1]
     n_components, n_columns = fitted.means_.shape
     none_fixed = np.zeros((3, n_components), dtype=bool)
     return Layout(COVARIANCE_TYPES[fitted.covariance_type], none_fixed, np.arange(n_columns))

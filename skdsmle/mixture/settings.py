@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from skdsmle.core.parameters import check_number, check_option
+from skdsmle.core.parameters import check_draws, check_number, check_option
 from skdsmle.mixture.covariance_types import COVARIANCE_TYPES, CovarianceType
 from skdsmle.mixture.given import Given
 from skdsmle.mixture.starts import INIT_PARAMS
@@ -45,11 +45,10 @@ def check_parameters(estimator: BaseEstimator) -> None:
     check_option(estimator.covariance_type, "covariance_type", tuple(COVARIANCE_TYPES))
     check_option(estimator.integration, "integration", INTEGRATIONS)
     check_option(estimator.init_params, "init_params", INIT_PARAMS)
-    check_number(estimator.h, "h", least=0, integer=False, also=["auto"])
     check_number(estimator.tol, "tol", least=0, integer=False, also=["auto"])
     check_number(estimator.n_components, "n_components", also=["auto"])
     check_number(estimator.n_init, "n_init", also=["auto"])
-    check_number(estimator.n_draws, "n_draws", also=[None])
+    check_draws(estimator.n_draws)
     check_number(estimator.max_iter, "max_iter", least=0)
     check_number(estimator.max_components, "max_components")
     check_number(estimator.verbose_interval, "verbose_interval")

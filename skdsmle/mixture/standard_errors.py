@@ -11,10 +11,12 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import ndtri
 
+from skdsmle.core.rows import Rows, slices
+from skdsmle.core.weights import Weights
 from skdsmle.distributions.gaussians import Gaussians, normalise
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.inference import Summary
-from skdsmle.inference.sandwich import sandwich, transform_covariance
+from skdsmle.inference.sandwich import influence_covariance, sandwich, transform_covariance
 from skdsmle.inference.summary import check_variances
 from skdsmle.mixture.bandwidth import variance_floors
 from skdsmle.mixture.layout import Layout
@@ -31,25 +33,30 @@ def summarise(
     layout: Layout,
     kernel_covariance: np.ndarray,
     n_rows: float,
+    covariance: np.ndarray | None,
+    title: str,
     column_names: Sequence[str],
     alpha: float,
 ) -> Summary:
-    """Tabulate the free parameters of a mixture that was fitted to `n_rows` rows."""
+    """Tabulate the free parameters of a mixture that was fitted to `n_rows` rows.
+
+    Without a `covariance`, they get that of so many rows from the mixture itself.
+    """
     if layout.n_parameters > MAX_PARAMETERS:
         raise ValueError(
             f"summary serves at most {MAX_PARAMETERS:,} parameters, and this mixture has "
             f"{layout.n_parameters:,}. Use fewer components, or a simpler covariance_type."
         )
-    algebra, kept = layout.covariance_type.algebra, layout.kept_columns
+    algebra = layout.covariance_type.algebra
     check_variances(algebra.variances(mixture.covariances).max(axis=0), column_names)
-    if algebra.diagonal and kernel_covariance.ndim == 2:
-        kernel_covariance = np.diag(kernel_covariance)
-    kernel = kernel_covariance[np.ix_(*[kept] * len(algebra.axes))]
+    kernel_covariance = _as_stored(kernel_covariance, layout)
+    if covariance is None:
+        covariance = _covariance(mixture, layout, kernel_covariance, n_rows)
     summary = Summary.from_covariance(
-        f"DSMixture on {n_rows:g} rows",
+        title,
         layout.names(column_names),
         layout.values(mixture),
-        _covariance(mixture.marginal(kept), layout, kernel, n_rows),
+        covariance.copy(),
         layout.ranges(),
         alpha,
     )
@@ -62,37 +69,70 @@ def summarise(
     return summary
 
 
-def _covariance(mixture: Mixture, layout: Layout, kernel: np.ndarray, n_rows: float) -> np.ndarray:
-    algebra, size = layout.covariance_type.algebra, layout.n_parameters
-    smoothed = Gaussians.factor(replace(mixture, covariances=mixture.covariances + kernel), algebra)
-    root = algebra.root(kernel) if kernel.any() else kernel
-    normals = _normals(len(mixture.weights), len(kernel), size)
-    rule = _kernel_rule(normals, smoothed, kernel)
+def sampling_covariance(
+    mixture: Mixture, layout: Layout, kernel_covariance: np.ndarray, rows: Rows, weights: Weights
+) -> np.ndarray | None:
+    """The sandwich with the rows' own meat, since sampling weights may depend on the values."""
+    if layout.n_parameters > MAX_PARAMETERS:
+        return None
+    kernel = _as_stored(kernel_covariance, layout)
+    with np.errstate(over="ignore", invalid="ignore"):  # `summarise` names a column so extreme
+        return _covariance(mixture, layout, kernel, weights.total, (rows, weights))
 
-    bread, meat = np.zeros((2, size, size))
-    roots = zip(
-        algebra.root(mixture.covariances), algebra.root(smoothed.mixture.covariances), strict=True
-    )
-    for weight, mean, (own, wide) in zip(
-        mixture.weights, mixture.means[..., None], roots, strict=True
-    ):
-        for span in rule.spans(max(2**20 // max(size, 1), 1)):
-            draws, share = normals[:, span], weight / normals.shape[1]
-            slopes = scores(smoothed, layout, mean + algebra.apply(wide, draws))
-            bread += share * (slopes @ slopes.T)
-            offsets, weights = rule.block(span)
-            rows = np.tile(mean + algebra.apply(own, draws), len(weights) // draws.shape[1])
-            slopes = scores(smoothed, layout, rows + algebra.apply(root, offsets)) * weights
-            averages = slopes.reshape(size, len(weights) // draws.shape[1], draws.shape[1]).sum(
-                axis=1
-            )
-            meat += share * (averages @ averages.T)
+
+def _as_stored(kernel_covariance: np.ndarray, layout: Layout) -> np.ndarray:
+    is_diagonal = layout.covariance_type.algebra.diagonal and kernel_covariance.ndim == 2
+    return np.diag(kernel_covariance) if is_diagonal else kernel_covariance
+
+
+def _covariance(
+    mixture: Mixture,
+    layout: Layout,
+    kernel: np.ndarray,
+    n_rows: float,
+    sample: tuple[Rows, Weights] | None = None,
+) -> np.ndarray:
+    algebra, size, kept = layout.covariance_type.algebra, layout.n_parameters, layout.kept_columns
+    mixture, kernel = mixture.marginal(kept), kernel[np.ix_(*[kept] * len(algebra.axes))]
+    smoothed = Gaussians.factor(replace(mixture, covariances=mixture.covariances + kernel), algebra)
+    normals = _normals(len(mixture.weights), len(kernel), size)
+
+    def about_means(covariances: np.ndarray) -> np.ndarray:
+        points = mixture.means[..., None] + algebra.apply(algebra.root(covariances), normals)
+        return np.hstack(list(points))
+
+    shares = np.repeat(mixture.weights / normals.shape[1], normals.shape[1])
+    points, bread = about_means(smoothed.mixture.covariances), np.zeros((size, size))
+    for block in slices(len(shares), max(size // 16, 1)):
+        slopes = scores(smoothed, layout, points[:, block])
+        bread += slopes * shares[block] @ slopes.T
+    if sample is None:
+        points, weights = about_means(mixture.covariances), Weights.frequencies(n_rows * shares)
+    else:
+        points, weights = sample[0].values().T[kept], sample[1]
+    meat = _meat(smoothed, layout, kernel, points, weights) / n_rows
 
     # The last free weight is one less the others.
     n_weights = len(layout.weights)
-    weights = np.r_[np.eye(n_weights - 1), -np.ones((1, n_weights - 1))] if n_weights else np.eye(0)
-    jacobian = block_diag(weights, np.eye(size - weights.shape[1]))
+    summed = np.r_[np.eye(n_weights - 1), -np.ones((1, n_weights - 1))] if n_weights else np.eye(0)
+    jacobian = block_diag(summed, np.eye(size - summed.shape[1]))
     return transform_covariance(sandwich(bread, meat, n_rows), jacobian)
+
+
+def _meat(
+    smoothed: Gaussians, layout: Layout, kernel: np.ndarray, points: np.ndarray, weights: Weights
+) -> np.ndarray:
+    """The covariance of the rows' total score, each averaged over the kernel about its row."""
+    algebra, size = smoothed.algebra, layout.n_parameters
+    root = algebra.root(kernel) if kernel.any() else kernel
+    rule, meat = _kernel_rule(points, smoothed, kernel), np.zeros((size, size))
+    for span in rule.spans(max(2**20 // max(size, 1), 1)):
+        rows, (offsets, shares) = points[:, span], rule.block(span)
+        n_nodes = len(shares) // rows.shape[1]
+        slopes = scores(smoothed, layout, np.tile(rows, n_nodes) + algebra.apply(root, offsets))
+        averages = (slopes * shares).reshape(size, n_nodes, rows.shape[1]).sum(axis=1)
+        meat += influence_covariance(averages, weights[span])
+    return meat
 
 
 def _normals(n_components: int, n_columns: int, n_parameters: int) -> np.ndarray:
@@ -104,13 +144,13 @@ def _normals(n_components: int, n_columns: int, n_parameters: int) -> np.ndarray
     return normals / normals.std(axis=1, keepdims=True)
 
 
-def _kernel_rule(normals: np.ndarray, smoothed: Gaussians, kernel: np.ndarray) -> Nodes:
+def _kernel_rule(points: np.ndarray, smoothed: Gaussians, kernel: np.ndarray) -> Nodes:
     """Offsets that average over the kernel about each row, with weights that sum to 1 for each."""
     algebra, rng = smoothed.algebra, np.random.default_rng(0)
-    centres, ones = np.zeros_like(normals), np.ones(normals.shape[1])
+    centres, ones = np.zeros_like(points), np.ones(points.shape[1])
     # An antithetic pair leaves noise of the kernel's share of the variance; sigma points do not.
     share = algebra.variances(algebra.product(smoothed.precisions, kernel)).max()
-    if share < 0.1 or len(normals) > _MAX_SIGMA_COLUMNS:
+    if share < 0.1 or len(points) > _MAX_SIGMA_COLUMNS:
         return monte_carlo_nodes(centres, ones, 2 if share < 0.1 else 32, rng)
     return sigma_point_nodes(centres, ones, rng)
 

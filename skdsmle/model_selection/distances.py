@@ -10,14 +10,14 @@ from sklearn.utils import check_array
 
 from skdsmle.core.algebra import log_determinant
 from skdsmle.core.columns import check_spread, find_columns
-from skdsmle.core.parameters import check_number
+from skdsmle.core.parameters import check_number, is_auto
 from skdsmle.core.rows import Rows, slices
 from skdsmle.distributions.discrete import Discrete
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.distributions.normal import normal_log_density, squared_distances
 from skdsmle.model_selection.densities import characteristic, density_of
 from skdsmle.model_selection.pipelines import unwrap
-from skdsmle.smoothing.kernel import Scale, is_auto
+from skdsmle.smoothing.kernel import Scale
 from skdsmle.smoothing.sobol import sobol_levels
 
 H_PER_COLUMN = 0.08  # keeps a few degrees of freedom in one column, and the kernel useful in many
@@ -93,7 +93,7 @@ def kernel_frequencies(n_columns: int, size: int, h: float) -> np.ndarray:
 
 def _checked_density(estimator: Any, X: Any) -> tuple[Mixture | Discrete, np.ndarray]:
     density = density_of(estimator)
-    return density.distribution, np.asarray(estimator._check_rows(X), dtype=np.float64)
+    return density.distribution, estimator.read_rows(X)
 
 
 def _points(rows: Rows) -> Discrete:

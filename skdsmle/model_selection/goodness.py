@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtrc
 
-from skdsmle.core.rows import Rows, slices
+from skdsmle.core.rows import slices
 from skdsmle.model_selection.densities import density_of, waves
 from skdsmle.model_selection.distances import H_PER_COLUMN, kernel_frequencies
 from skdsmle.model_selection.pipelines import unwrap
@@ -42,13 +42,14 @@ def goodness_of_fit(
     """
     estimator, X = unwrap(estimator, X)
     density = density_of(estimator)
-    data = np.ascontiguousarray(estimator._check_rows(X), dtype=np.float64)
+    data = estimator.read_rows(X)
     if density.n_parameters > MAX_PARAMETERS:
         raise ValueError(
             f"goodness_of_fit serves at most {MAX_PARAMETERS:,} parameters, and this fit has "
             f"{density.n_parameters:,}."
         )
-    rows, widening = density.without_rounding(Rows.from_array(data, sample_weight))
+    rows = estimator.read_weights(sample_weight, len(data)).distinct(data)[0]
+    rows, widening = density.without_rounding(rows)
     n_columns = density.coordinates(data[:1]).shape[1]
     n_frequencies = 64 if n_columns == 1 else 128 if n_columns <= 3 else 256
     frequencies = kernel_frequencies(n_columns, n_frequencies, H_PER_COLUMN * n_columns + widening)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.metrics import check_scoring
 
-from skdsmle.core.rows import check_weights
+from skdsmle.core.weights import check_weights
 from skdsmle.measurement_error.regression_base import ErrorsInVariables
 from skdsmle.model_selection.pipelines import last_step, transform_front, unwrap, weight_argument
 

@@ -16,8 +16,8 @@ from sklearn.utils.parallel import Parallel
 from sklearn.utils.validation import check_is_fitted
 
 from skdsmle.core.base import SmoothedEstimator
-from skdsmle.core.parameters import check_option
-from skdsmle.core.rows import check_weights
+from skdsmle.core.parameters import check_option, is_auto
+from skdsmle.core.weights import check_weights
 from skdsmle.measurement_error.base import MeasurementErrorEstimator
 from skdsmle.model_selection.cross_validation import cross_validate_path
 from skdsmle.model_selection.pipelines import fit_front, last_step, parameter_name
@@ -25,7 +25,6 @@ from skdsmle.model_selection.protocols import Prepared
 from skdsmle.model_selection.scoring import Scoring
 from skdsmle.model_selection.sdof_range import DofCurve
 from skdsmle.model_selection.variance_matching import match_variances
-from skdsmle.smoothing.kernel import is_auto
 from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
 
 _GRID_SIZE = 8

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.utils import check_consistent_length, column_or_1d
 
-from skdsmle.core.rows import check_weights
+from skdsmle.core.weights import check_weights
 from skdsmle.inference import Summary
 from skdsmle.measurement_error import DSErrorsInVariables, DSErrorsInVariablesClassifier
 from skdsmle.plot.covariates import find_covariate
@@ -102,20 +102,20 @@ class CorrectionDisplay(Display):
             fitted.transformed(X),
             find_covariate(fitted, column),
         )
-        data, read = model._read(rows)
+        data, read = model.read_covariates(rows)
         weights, (offsets, y_variances) = (
             check_weights(sample_weight, len(data)),
-            model._per_row(data),
+            model.offsets_and_variances(data),
         )
         check_consistent_length(data, y)
         response, response_name = _response(model, y)
-        mean_at, shifted = _FAMILIES[getattr(model, "family", "logistic")]
-        values, summary, predictive = read.values, model.summary(alpha), model._predictive(rows)
+        mean_at, shifted = _FAMILIES[model.fitted_family()]
+        values, summary = read.values, model.summary(alpha)
         variances = np.zeros_like(values)
         variances[:, read.noisy] = np.diagonal(read.errors)
 
         def design(covariates: np.ndarray) -> np.ndarray:
-            features = predictive.features(covariates)
+            features = model.features(covariates, rows)
             return np.c_[np.ones(len(features)), features]
 
         def design_along(levels: np.ndarray) -> np.ndarray:

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skdsmle.core.parameters import column_names, position_of
-from skdsmle.core.rows import check_weights
+from skdsmle.core.base import SmoothedEstimator
+from skdsmle.core.header import Column, Header, column_names
+from skdsmle.core.reading import read_table
+from skdsmle.core.weights import check_weights
 from skdsmle.model_selection.pipelines import unwrap
-
-Column = int | str
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Fitted:
 
     outer: Any
     model: Any
-    names: list[str]
+    header: Header
 
     @classmethod
     def of(cls, estimator: Any, *kinds: type) -> Self:
@@ -34,7 +34,11 @@ class Fitted:
                 f"estimator must be a {' or '.join(kind.__name__ for kind in kinds)}, alone or in "
                 f"a pipeline or a search with refit=True; got {type(model).__name__}."
             )
-        return cls(estimator, model, _input_names(estimator, model))
+        return cls(estimator, model, _input_header(estimator, model))
+
+    @property
+    def names(self) -> list[str]:
+        return self.header.names
 
     def transformed(self, X: ArrayLike) -> Any:
         """The rows as they reach the model, in their own container."""
@@ -42,25 +46,28 @@ class Fitted:
 
     def checked(self, rows: Any, sample_weight: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
         """Transformed rows as an array, and their weights."""
-        data = validate_data(self.model, rows, dtype=np.float64, reset=False)
+        data = read_table(rows)
+        validate_data(self.model, rows, reset=False, skip_check_array=True)
         return data, check_weights(sample_weight, len(data))
 
 
-def find_columns(columns: Column | Sequence[Column] | None, names: Sequence[str]) -> list[int]:
+def find_columns(columns: Column | Sequence[Column] | None, header: Header) -> list[int]:
     """The positions of one column or two. None means the first two."""
     if columns is None:
-        return list(range(min(len(names), 2)))
+        return list(range(min(len(header.names), 2)))
     listed = np.atleast_1d(np.asarray(columns, dtype=object))
-    places = [position_of(column, names, "Each of columns") for column in listed]
+    places = [header.position(column, "columns") for column in listed]
     if len(places) not in {1, 2} or len(set(places)) < len(places):
         raise ValueError(f"columns must be one column, or two different ones; got {columns!r}.")
     return places
 
 
-def _input_names(estimator: Any, model: Any) -> list[str]:
+def _input_header(estimator: Any, model: Any) -> Header:
     """A pipeline that passes arrays between its steps still knows what their columns are."""
+    is_ours = isinstance(model, SmoothedEstimator)
+    own = model.fitted_header() if is_ours else Header.from_labels(column_names(model))
     if hasattr(model, "feature_names_in_"):
-        return column_names(model)
+        return own
     names = None
     with suppress(AttributeError):  # not every step names its output
         while estimator is not model:
@@ -69,4 +76,4 @@ def _input_names(estimator: Any, model: Any) -> list[str]:
                 estimator = estimator[-1]
             else:
                 estimator = estimator.best_estimator_
-    return column_names(model) if names is None or estimator is not model else list(names)
+    return own if names is None or estimator is not model else Header.from_labels(names)

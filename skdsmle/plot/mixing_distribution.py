@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skdsmle.core.rows import check_weights
+from skdsmle.core.weights import check_weights
 from skdsmle.measurement_error import (
     DSDeconvolution,
     DSErrorsInVariables,
@@ -80,7 +80,7 @@ class MixingDistributionDisplay(Display):
         )
         model, (place, name), samples = fitted.model, find_covariate(fitted, column), {}
         if X is not None:
-            observed = model._read(fitted.transformed(X))[1].values[:, place]
+            observed = model.read_covariates(fitted.transformed(X))[1].values[:, place]
             weights = check_weights(sample_weight, len(observed))
             samples["observed"] = observed[weights > 0], weights[weights > 0]
         if true_values is not None:

@@ -82,7 +82,7 @@ class MixtureDisplay(Display):
         fitted = Fitted.of(estimator, DSMixture, GaussianMixture)
         model, rows = fitted.model, fitted.transformed(X)
         data, frequencies = fitted.checked(rows, sample_weight)
-        places = find_columns(columns, fitted.names)
+        places = find_columns(columns, fitted.header)
         kind = COVARIANCE_TYPES[model.covariance_type]
         covariances = kind.from_public(model.covariances_, *model.means_.shape)
         margin = Mixture(model.weights_, model.means_, covariances).marginal(np.array(places))

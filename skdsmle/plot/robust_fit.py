@@ -94,7 +94,7 @@ class RobustFitDisplay(Display):
                 f"X must be the {len(model.observation_weights_)} rows of the fit, since only "
                 f"those have observation_weights_; got {len(data)} rows."
             )
-        places = find_columns(0 if columns is None and not is_normal else columns, fitted.names)
+        places = find_columns(0 if columns is None and not is_normal else columns, fitted.header)
         if len(places) == 2 and not is_normal:
             raise ValueError("This family is fitted to each column alone, so give one of columns.")
         return cls(

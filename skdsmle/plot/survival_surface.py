@@ -10,7 +10,6 @@ from skdsmle.plot.display import Artist, Axes, Display, label_axes
 from skdsmle.plot.inputs import Fitted
 from skdsmle.plot.marks import draw_surface, some_rows
 from skdsmle.survival import DSBivariateSurvival
-from skdsmle.survival.checks import check_pairs
 
 _MOST_ROWS = 250  # more would hide the surface
 # By which times were observed. A mark points to where its events may lie.
@@ -79,12 +78,12 @@ class SurvivalSurfaceDisplay(Display):
         fitted = Fitted.of(estimator, DSBivariateSurvival)
         model, rows, flags = fitted.model, np.empty((0, 2)), np.empty((0, 2), dtype=bool)
         if times is not None:
-            rows, flags = check_pairs(model, fitted.transformed(times), events, reset=False)
+            rows, flags = model.read_outcomes(fitted.transformed(times), events)
         if limits is None:
             known = np.r_[model.support_, rows]
             last = known.max(axis=0, where=np.isfinite(known), initial=0)
             limits = np.where(last > 0, 1.02 * last, 1)
-        ends = np.asarray(limits, dtype=np.float64)
+        ends = np.asarray(fitted.header.aligned(limits, "limits"), dtype=np.float64)
         if ends.shape not in {(), (2,)} or not ((ends > 0) & np.isfinite(ends)).all():
             raise ValueError(f"limits must be one positive time, or two; got {limits!r}.")
         first, second = np.linspace(0, np.broadcast_to(ends, 2), 200).T

@@ -10,7 +10,7 @@ from sklearn.utils import indexable
 
 from skdsmle.core.base import SmoothedEstimator
 from skdsmle.core.parameters import RandomState, as_seed, check_number
-from skdsmle.core.rows import check_weights
+from skdsmle.core.weights import check_weights
 from skdsmle.inference import Summary
 from skdsmle.inference.summary import check_alpha
 from skdsmle.mixture.labels import AnyMixture, named_parameters

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from skdsmle.core.base import SmoothedEstimator
-from skdsmle.core.parameters import column_names
+from skdsmle.core.header import column_names
 from skdsmle.inference import Summary
 from skdsmle.mixture.labels import AnyMixture, named_parameters
 from skdsmle.model_selection.pipelines import unwrap

@@ -11,6 +11,7 @@ from sklearn.utils import check_array
 
 from skdsmle.core.algebra import log_determinant
 from skdsmle.core.columns import Columns
+from skdsmle.core.parameters import is_auto
 from skdsmle.core.rows import Rows, slices
 from skdsmle.smoothing.rounding import rounding_variance
 from skdsmle.smoothing.scale import local_covariance
@@ -234,11 +235,6 @@ def least_variance(n_rows: np.ndarray | float) -> np.ndarray:
     Smaller ones are lost in the kernel's own sampling error, and may come out as singular.
     """
     return np.sqrt(2 / np.maximum(n_rows, 2))
-
-
-def is_auto(setting: object) -> bool:
-    """Tell "auto" from a setting that may be an array."""
-    return isinstance(setting, str) and setting == "auto"
 
 
 def is_positive_definite(covariance: np.ndarray) -> bool:

@@ -5,11 +5,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
-from sklearn.utils import check_array
 
 from skdsmle.core.columns import check_spread, find_columns
+from skdsmle.core.header import Header
 from skdsmle.core.parameters import check_number
+from skdsmle.core.reading import read_table
 from skdsmle.core.rows import Rows, slices
+from skdsmle.core.weights import Weights
 from skdsmle.smoothing.kernel import Kernel, Scale
 
 EXACT_ROWS = 4096
@@ -22,6 +24,7 @@ def spectral_dof(
     *,
     kernel_scale: str | ArrayLike = "auto",
     sample_weight: ArrayLike | None = None,
+    weight_type: str = "auto",
 ) -> float:
     """Estimate how many cells of a chi-square test the kernel is equivalent to.
 
@@ -37,7 +40,8 @@ def spectral_dof(
     kernel_scale : "auto", "covariance", float or array-like, default="auto"
         The scale matrix, as in `DSMixture`.
     sample_weight : array-like of shape (n_samples,), optional
-        Frequencies.
+    weight_type : {"auto", "frequency", "sampling"}, default="auto"
+        As in `DSMixture`.
 
     Examples
     --------
@@ -47,9 +51,10 @@ def spectral_dof(
     4.2
     """
     check_number(h, "h", least=0, integer=False)
-    data = check_array(X, dtype=np.float64, order="C", input_name="X")
-    rows = Rows.from_array(data, sample_weight)
-    names = [f"x{column}" for column in range(data.shape[1])]
+    data = read_table(X)
+    rows = Weights.read(sample_weight, len(data), weight_type).distinct(data)[0]
+    header = Header.of(X, data.shape[1])
+    names, kernel_scale = header.names, header.aligned(kernel_scale, "kernel_scale", square=True)
     check_spread(rows, names)
     scale = Scale.from_rows(rows, find_columns(rows), names)
     return kernel_dof(rows, scale.kernel_or_none(h, kernel_scale))

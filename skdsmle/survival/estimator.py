@@ -1,33 +1,30 @@
 """The DSBivariateSurvival estimator."""
 
-import warnings
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from skdsmle.core.base import SmoothedEstimator
+from skdsmle.core.header import Header
 from skdsmle.core.parameters import (
     RandomState,
-    as_seed,
     check_flag,
     check_number,
     check_option,
-    column_names,
-    position_of,
+    is_auto,
 )
-from skdsmle.core.rows import check_weights
+from skdsmle.core.reading import read_numbers
 from skdsmle.core.threads import block_threads
-from skdsmle.smoothing.kernel import is_auto
+from skdsmle.core.weights import check_weights
 from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
 from skdsmle.survival.association import METHODS, rank_correlation
 from skdsmle.survival.axis import Atoms
 from skdsmle.survival.brier import brier_score, scoring_times
-from skdsmle.survival.checks import as_numbers, check_pairs, check_points
+from skdsmle.survival.checks import read_events, read_pairs
 from skdsmle.survival.distribution import JointDistribution
 from skdsmle.survival.likelihood import maximise
 from skdsmle.survival.pairs import Pairs
@@ -36,7 +33,7 @@ from skdsmle.survival.refinement import refine
 _TOTAL_TOL = 1e-2  # in log-likelihood, where one standard error costs a half
 
 
-class DSBivariateSurvival(SmoothedEstimator):
+class DSBivariateSurvival(SmoothedEstimator[Pairs]):
     """Joint distribution of two right-censored times, by doubly-smoothed maximum likelihood.
 
     Each time is replaced by its rank among its column's events, and normal noise N(0, H) is added
@@ -64,8 +61,11 @@ class DSBivariateSurvival(SmoothedEstimator):
     tol : float or "auto", default="auto"
         The fit stops when it expects to gain less than this much objective. "auto" is 0.01 / n.
     max_iter : int, default=2000
-    random_state : int, RandomState, Generator or None, default=0
-        For `sample`. The fit draws nothing.
+    weight_type : {"auto", "frequency", "sampling"}, default="auto"
+        A frequency of 3 is three rows. The scale of sampling weights never matters. "auto" takes
+        whole numbers as frequencies, and anything else as sampling weights.
+    random_state : int, RandomState, Generator, None or "auto", default="auto"
+        For `sample`, whose draws "auto" leaves fresh. The fit draws nothing.
     n_jobs : int, optional
         Threads for `survival_function`. None takes as many as the BLAS may use.
     verbose : int, default=0
@@ -88,7 +88,9 @@ class DSBivariateSurvival(SmoothedEstimator):
     converged_ : bool
     n_iter_ : int
     n_samples_ : float
-        The sum of the weights, or the number of rows if that is more.
+        The sum of the frequencies, or the number of rows that have a sampling weight.
+    weight_type_ : "frequency", "sampling" or None
+        How `sample_weight` was read, if it was given.
     n_features_in_ : int
     feature_names_in_ : ndarray of str
 
@@ -114,7 +116,8 @@ class DSBivariateSurvival(SmoothedEstimator):
         integration: str = "auto",
         tol: float | str = "auto",
         max_iter: int = 2000,
-        random_state: RandomState = 0,
+        weight_type: str = "auto",
+        random_state: RandomState = "auto",
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:
@@ -124,6 +127,7 @@ class DSBivariateSurvival(SmoothedEstimator):
         self.integration = integration
         self.tol = tol
         self.max_iter = max_iter
+        self.weight_type = weight_type
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -133,21 +137,21 @@ class DSBivariateSurvival(SmoothedEstimator):
     ) -> Self:
         """Fit to two arrays of shape (n, 2). `events` is true where a time was observed.
 
-        A `sample_weight` of 3 equals three copies of the row.
+        `weight_type` says what `sample_weight` means.
         """
-        return self._fit_prepared(self._prepare(times, events, sample_weight))
+        return self._fit(times, events, sample_weight)
 
     def survival_function(self, points: ArrayLike) -> np.ndarray:
         """Return P(T1 > s, T2 > t) for each row (s, t)."""
-        law, values = self._law, check_points(self, points, "points", reset=False)
+        law, values = self._law, self._read_points(points, "points")
         with block_threads(self.n_jobs) as n_threads:
             return law.survival(values, n_threads)
 
     def marginal_survival(self, times: ArrayLike, column: int | str = 0) -> np.ndarray:
         """Return P(T > t) for one column, by position or name, in the shape of `times`."""
-        law, values = self._law, as_numbers(times, "times")
+        law, values = self._law, read_numbers(times, "times", allow_infinity=True)
         points = np.full((values.size, 2), -np.inf)
-        points[:, position_of(column, column_names(self), "column")] = values.ravel()
+        points[:, self.fitted_header().position(column, "column")] = values.ravel()
         return law.survival(points).reshape(np.shape(times))
 
     def conditional_survival(
@@ -158,8 +162,8 @@ class DSBivariateSurvival(SmoothedEstimator):
         With `event`, the condition is an event at that time, or at the next that has mass. Where
         the condition has no chance, as for an event after the last, the result is NaN.
         """
-        law, values = self._law, check_points(self, points, "points", reset=False)
-        if position_of(given, column_names(self), "given"):
+        law, values = self._law, self._read_points(points, "points")
+        if self.fitted_header().position(given, "given"):
             law, values = law.transposed(), values[:, ::-1]
         return law.conditional(values, event)
 
@@ -173,17 +177,16 @@ class DSBivariateSurvival(SmoothedEstimator):
         """
         law = self._law
         check_option(method, "method", tuple(METHODS))
-        ends = as_numbers(self.limits_ if limits is None else limits, "limits")
-        if ends.shape not in {(1,), (2,)}:
+        given = self.limits_ if limits is None else self.fitted_header().aligned(limits, "limits")
+        ends = read_numbers(given, "limits", allow_infinity=True)
+        if ends.shape not in {(), (1,), (2,)}:
             raise ValueError(f"limits must be one time or two; got shape {ends.shape}.")
         table = law.table(np.minimum(ends, np.full(2, np.finfo(np.float64).max)))
         return rank_correlation(table[:-1, :-1] if within else table, method)
 
-    def sample(self, n_samples: int = 1) -> np.ndarray:
+    def sample(self, n_samples: int = 1, random_state: RandomState = None) -> np.ndarray:
         """Draw uncensored pairs. A time beyond the last event of its column is infinity."""
-        law = self._law
-        check_number(n_samples, "n_samples")
-        return law.draw(n_samples, np.random.default_rng(as_seed(self.random_state)))
+        return self._law.draw(n_samples, self._sampling_rng(n_samples, random_state))
 
     def score(
         self, times: ArrayLike, events: ArrayLike, sample_weight: ArrayLike | None = None
@@ -193,9 +196,16 @@ class DSBivariateSurvival(SmoothedEstimator):
         It is averaged over a grid of quantiles of the training events. The weights come from the
         scored rows, so neither depends on `h`.
         """
-        law, (values, flags) = self._law, check_pairs(self, times, events, reset=False)
+        law, (values, flags) = self._law, self.read_outcomes(times, events)
         weights = check_weights(sample_weight, len(values))
         return -brier_score(law, self._scoring_times, values, flags, weights)
+
+    def read_outcomes(
+        self, times: ArrayLike, events: ArrayLike | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Check new pairs of times, and return them with a flag for each."""
+        values = self._read_points(times, "times")
+        return values, read_events(events, values, Header.of(times, 2))
 
     @property
     def support_(self) -> np.ndarray:
@@ -213,21 +223,31 @@ class DSBivariateSurvival(SmoothedEstimator):
         tags.target_tags.single_output = False
         return tags
 
-    def _prepare(self, X: ArrayLike, y: Any, sample_weight: ArrayLike | None) -> Pairs:
-        check_number(self.h, "h", least=0, integer=False, also=["auto"])
+    def _prepare(self, X: ArrayLike, y: ArrayLike | None, sample_weight: ArrayLike | None) -> Pairs:
         check_number(self.tol, "tol", least=0, integer=False, also=["auto"])
         check_number(self.max_iter, "max_iter")
         check_option(self.integration, "integration", ("auto", "grid"))
         check_flag(self.refine, "refine")
-        return Pairs.from_arrays(*check_pairs(self, X, y, reset=True), sample_weight)
+        times, weights = self._read_training(X, sample_weight)
+        return Pairs.from_arrays(times, read_events(y, times, self.fitted_header()), weights.values)
+
+    def _read_table(self, X: ArrayLike, *, keep_float32: bool = False) -> np.ndarray:
+        return read_pairs(X, "times")
+
+    def _read_points(self, points: ArrayLike, name: str) -> np.ndarray:
+        """Points are often typed by hand, so labels are checked only if both sides have them."""
+        values = read_pairs(points, name)
+        if hasattr(points, "columns") and None not in self._labels:
+            self._check_columns(points)
+        return values
 
     def _fit_prepared(self, pairs: Pairs, *, with_sdof: bool = True) -> Self:
-        scale = pairs.scale
+        scale, kernel_scale = pairs.scale, self._aligned_kernel_scale()
         if is_auto(self.h):
-            h = scale.equivalent_h(pairs.automatic_h(), self.kernel_scale)
+            h = scale.equivalent_h(pairs.automatic_h(), kernel_scale)
         else:
             h = float(self.h)
-        kernel = scale.kernel_or_none(h, self.kernel_scale)
+        kernel = scale.kernel_or_none(h, kernel_scale)
         deviations = kernel.root if kernel else np.zeros(2)
         tol = _TOTAL_TOL / pairs.total if is_auto(self.tol) else float(self.tol)
         with block_threads(self.n_jobs):
@@ -243,15 +263,10 @@ class DSBivariateSurvival(SmoothedEstimator):
         self.limits_ = pairs.limits
         self._scoring_times = scoring_times(first), scoring_times(second)
         self.h_, self.kernel_covariance_ = scale.describe(kernel)
-        self.objective_, self.n_samples_ = solution.objective, pairs.total
+        self.objective_ = solution.objective
         self.converged_, self.n_iter_ = solution.converged, solution.n_iter
         if not solution.converged:
-            warnings.warn(
-                f"DSBivariateSurvival did not reach the optimum in max_iter={self.max_iter} "
-                "iterations. Raise max_iter or tol, or lower h.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
+            self._warn_unconverged("Raise max_iter or tol, or lower h.")
         return self
 
     @property

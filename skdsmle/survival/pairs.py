@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from skdsmle.core.columns import find_columns
 from skdsmle.core.rows import Rows
@@ -32,10 +31,8 @@ class Pairs:
     limits: np.ndarray
 
     @classmethod
-    def from_arrays(
-        cls, times: np.ndarray, events: np.ndarray, sample_weight: ArrayLike | None
-    ) -> Self:
-        rows = Rows.from_array(np.c_[times, events], sample_weight)
+    def from_arrays(cls, times: np.ndarray, events: np.ndarray, weights: np.ndarray) -> Self:
+        rows = Rows.from_array(np.c_[times, events], weights)
         times, events = np.hsplit(rows.values(), 2)
         first, second = (
             Axis.from_column(times[:, column], events[:, column] > 0, rows.weights)

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from skdsmle.core.columns import find_columns
 from skdsmle.core.rows import Rows
+from skdsmle.core.weights import Weights
 
 
 @given(st.integers(0, 999), st.integers(1, 12), st.integers(2, 300))
@@ -41,7 +42,7 @@ def test_a_thinned_sample_follows_the_frequencies():
 )
 def test_bad_weights_are_refused(weights, message):
     with pytest.raises(ValueError, match=message):
-        Rows.from_array(np.eye(3), weights)
+        Weights.read(weights, 3)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

@@ -58,7 +58,7 @@ def test_draws_and_flags_follow_the_fit(name):
     model = pickle.loads(
         pickle.dumps(DSMinDisparity(name).fit(pd.DataFrame(X, columns=["a", "b"])))
     )
-    draws = pd.DataFrame(model.sample(20_000), columns=["a", "b"])
+    draws = pd.DataFrame(model.sample(20_000, random_state=0), columns=["a", "b"])
     assert stats.kstest(draws["b"], model.to_scipy("b").cdf).pvalue > 0.01
     assert (model.predict(draws) < 0).mean() == pytest.approx(0.025, abs=0.006)
     assert (DSMinDisparity(name, contamination=0.1).fit_predict(X) < 0).sum() == 40

@@ -98,7 +98,7 @@ def test_polars_frames_and_nullable_columns_work(study):
         ({"error_variance": [1, 2]}, "has 2 entries"),
         ({"error_variance": np.full((4, 4), 2) - np.eye(4)}, "positive semi-definite"),
         ({"error_variance": {"sbp": 1}}, "names the column 'sbp'"),
-        ({"error_variance": {7: 1}}, "names column 7"),
+        ({"error_variance": {7: 1}}, "names the column 7"),
         ({"error_variance": {"sbp1": 1, 1: 2}}, "twice"),
         ({"error_variance": {"sd": 1}}, "'sd' is constant"),
         ({"reliability": {"sbp1": 80}}, "at most 1"),

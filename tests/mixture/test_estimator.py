@@ -50,7 +50,8 @@ def test_pipeline_grid_search_clone_and_pickle():
 def test_fitted_state_is_arrays_numbers_and_strings():
     model = DSMixture(2, fixed={"means": {0: [0, 0]}}).fit(X)
     state = {name: value for name, value in vars(model).items() if name not in model.get_params()}
-    assert all(isinstance(value, np.ndarray | int | float | str) for value in state.values())
+    plain = np.ndarray | int | float | str | None
+    assert all(isinstance(value, plain) for value in [*state.pop("_labels"), *state.values()])
     assert model.sdof_ == pytest.approx(spectral_dof(X, model.h_))
 
 
@@ -69,7 +70,7 @@ def test_predictions_match_scipy(covariance_type, gap):
 @pytest.mark.parametrize("covariance_type", COVARIANCE_TYPES)
 def test_draws_follow_the_fit(covariance_type):
     model = DSMixture(2, covariance_type=covariance_type).fit(X @ [[1, 1], [0, 1]])
-    draws, labels = model.sample(200_000)
+    draws, labels = model.sample(200_000, random_state=0)
     assert labels.mean() == pytest.approx(model.weights_[1], abs=0.005)
     assert_allclose(draws[labels == 1].mean(axis=0), model.means_[1], atol=0.02)
     assert_allclose(np.cov(draws[labels == 1].T), full_covariances(model)[1], atol=0.03)

@@ -42,7 +42,7 @@ def test_collinear_and_constant_columns(rng, covariance_type, h):
     if covariance_type in {"full", "tied"}:
         plain = DSMixture(2, covariance_type=covariance_type, h=h).fit(free)
         assert_allclose(model.predict_proba(X), plain.predict_proba(free), atol=1e-3)
-        drawn = model.sample(50)[0]
+        drawn = model.sample(50, random_state=0)[0]
         assert_allclose(drawn[:, 2], drawn[:, :2].sum(axis=1), atol=1e2)
 
 

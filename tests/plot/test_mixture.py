@@ -88,5 +88,5 @@ def test_a_pipeline_is_drawn_in_the_last_steps_units():
 
 @pytest.mark.parametrize("columns", ["petal", 4, [0, 1, 2], [0, -4], [], 0.5])
 def test_bad_columns_are_refused(columns):
-    with pytest.raises(ValueError, match="columns must be"):
+    with pytest.raises(ValueError, match=r"columns (must be|names the column)"):
         MixtureDisplay.from_estimator(DSMixture().fit(IRIS), IRIS, columns=columns)

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
-from saved.write import answers, make_cases, parameters
+from saved.write import IN_SUMMARY, answers, make_cases, parameters
 from sklearn.base import clone
 from sklearn.exceptions import InconsistentVersionWarning
 
@@ -53,7 +53,12 @@ def test_the_answers_are_those_of_the_release(saved):
     fitted, X, y, expected = saved
     found = answers(fitted, X, y)
     for name, value in expected["answers"].items():
-        if np.asarray(value).dtype.kind == "f":
+        if name in IN_SUMMARY[1:]:
+            # A mixture finds its errors by quadrature when it is asked, and the rule may change.
+            errors = expected["answers"]["std_error"]
+            known = np.isfinite(errors)
+            assert (np.abs(found[name][known] - value[known]) <= 0.02 * errors[known]).all(), name
+        elif np.asarray(value).dtype.kind == "f":
             assert_allclose(found[name], value, rtol=1e-6, atol=1e-9, err_msg=name)
         else:
             assert_array_equal(found[name], value, err_msg=name)

@@ -52,17 +52,16 @@ def test_conditional_survival_is_a_ratio_of_weights(model, points, given, event)
 
 
 def test_draws_follow_the_fit(model, points):
-    draws = model.sample(200_000)
+    draws = model.sample(200_000, random_state=0)
     observed = [((draws[:, 0] > first) & (draws[:, 1] > second)).mean() for first, second in points]
     assert_allclose(observed, model.survival_function(points), atol=0.004)
-    assert_array_equal(model.sample(5), model.sample(5))
 
 
 @pytest.mark.parametrize(
     ("limits", "within"), [(None, False), (None, True), ([1.0, 1.5], False), (1.5, True)]
 )
 def test_rank_correlations_are_those_of_draws(model, limits, within):
-    draws = model.sample(60_000)
+    draws = model.sample(60_000, random_state=0)
     draws[draws > (model.limits_ if limits is None else limits)] = np.inf
     draws = draws[np.isfinite(draws).all(axis=1)] if within else draws
     for method, twin in [("kendall", stats.kendalltau), ("spearman", stats.spearmanr)]:

@@ -106,15 +106,15 @@ def test_column_names_are_used_and_checked():
     ("times", "events", "message"),
     [
         ([[1, -2]], [[1, 1]], "times must not be negative"),
-        ([[1, np.nan]], [[1, 1]], "times has missing"),
+        ([[1, np.nan]], [[1, 1]], "times contains missing"),
         ([[1, np.inf]], [[1, 0]], "times holds infinity"),
-        ([[1, "soon"]], [[1, 1]], "times must be an array of numbers"),
+        ([[1, "soon"]], [[1, 1]], "times must hold numbers"),
         (np.empty((0, 2)), np.empty((0, 2)), "0 sample"),
         ([[1, 2, 3]], [[1, 1, 1]], "times must have shape"),
         ([[1, 2]], [1], "events must have shape"),
         ([[1, 2]], [[1, 1], [0, 0]], "times has 1 rows, and events has 2"),
         ([[1, 2]], [[1, 2]], "events must be 1 .* got 2"),
-        ([[1, 2]], [[1, None]], "events has missing"),
+        ([[1, 2]], [[1, None]], "events contains missing"),
         ([[1, 2]], None, "events is required"),
     ],
 )
@@ -145,10 +145,10 @@ def test_bad_questions_are_named():
         DSBivariateSurvival().survival_function(POINTS)
     model = DSBivariateSurvival().fit(TIMES, EVENTS)
     for message, question in {
-        "points has missing": lambda: model.survival_function([[1, np.nan]]),
+        "points contains missing": lambda: model.survival_function([[1, np.nan]]),
         "points must have shape": lambda: model.survival_function([1, 2]),
-        "column must be": lambda: model.marginal_survival([1], 2),
-        "given must be": lambda: model.conditional_survival(POINTS, "left"),
+        "column names the column 2": lambda: model.marginal_survival([1], 2),
+        "given names the column": lambda: model.conditional_survival(POINTS, "left"),
         "method must be": lambda: model.rank_correlation("pearson"),
         "limits must be": lambda: model.rank_correlation(limits=[1, 2, 3]),
         "n_samples must be": lambda: model.sample(0),
