@@ -120,7 +120,7 @@ class SmoothedEstimator(VersionedEstimator, ABC, Generic[Prepared]):
             unlabelled = [None] * state["n_features_in_"]
             state["_labels"] = list(state.get("feature_names_in_", unlabelled))
             state["_weight_setting"], state["weight_type_"] = "frequency", None
-            state["_effective_rows"] = state["n_samples_"]
+            state["_effective_rows"] = state.get("n_samples_")
 
 
 class BandwidthPath(Generic[Prepared]):
@@ -137,6 +137,6 @@ class BandwidthPath(Generic[Prepared]):
         self.kernel_scale = estimator._aligned_kernel_scale()
 
     def fit(self, h: float | str, *, with_sdof: bool = True) -> SmoothedEstimator[Prepared]:
-        """Refit the estimator in place."""
+        """Refit the estimator in place, and return it."""
         self.estimator.h = h
         return self.estimator._fit_prepared(self.prepared, with_sdof=with_sdof)

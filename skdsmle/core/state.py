@@ -32,7 +32,8 @@ class VersionedEstimator(BaseEstimator):
         for name, parameter in signature(type(self)).parameters.items():
             if parameter.default is not parameter.empty:
                 state.setdefault(name, parameter.default)
-        if saved_format < FORMAT and "n_features_in_" in state:
+        is_fitted = any(name.endswith("_") for name in state)
+        if saved_format < FORMAT and is_fitted:
             self._migrate(state, saved_format)
         super().__setstate__(state)
 

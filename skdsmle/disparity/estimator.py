@@ -164,7 +164,7 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator[NormalModel | ColumnModel])
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """Return the log density of each row."""
-        return self._law.log_density(self.read_rows(X))
+        return self._density.log_density(self.read_rows(X))
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """Return the log density less `offset_`. It is negative for outliers."""
@@ -179,7 +179,7 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator[NormalModel | ColumnModel])
 
         Higher is better. For positive families, f is the density of the logarithm.
         """
-        scores = self._law.l2_scores(self.read_rows(X))
+        scores = self._density.l2_scores(self.read_rows(X))
         return float(np.average(scores, weights=check_weights(sample_weight, len(scores))))
 
     @available_if(_has_distances)
@@ -190,7 +190,7 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator[NormalModel | ColumnModel])
 
     def sample(self, n_samples: int = 1, random_state: RandomState = None) -> np.ndarray:
         """Draw rows from the fitted distribution."""
-        return self._law.draw(n_samples, self._sampling_rng(n_samples, random_state))
+        return self._density.draw(n_samples, self._sampling_rng(n_samples, random_state))
 
     def to_scipy(self, column: int | str = 0) -> Any:
         """Return one column's fitted distribution, frozen. Give its position or its name."""
@@ -221,6 +221,10 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator[NormalModel | ColumnModel])
         check_variances(np.diag(self.covariance_), names)
         mean = None if "loc" in margins.margins[0].family.fixed else self.location_
         return normal_summary(title, mean, self.covariance_, self._n_trusted, names, alpha)
+
+    def fitted_density(self) -> tuple[Normal | Product, list[str]]:
+        """The fitted distribution, and the names of the parameters that were fixed."""
+        return self._density, list(self._families[0].fixed)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -275,7 +279,7 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator[NormalModel | ColumnModel])
 
     def _offset(self, X: np.ndarray, frequencies: np.ndarray) -> float:
         def lowest(share: float, rows: slice) -> float:
-            densities, weights = self._law.log_density(X[rows]), frequencies[rows]
+            densities, weights = self._density.log_density(X[rows]), frequencies[rows]
             return float(
                 np.quantile(densities, share + 1e-9, weights=weights, method="inverted_cdf")
             )
@@ -283,7 +287,7 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator[NormalModel | ColumnModel])
         if not is_auto(self.contamination):
             # Rows outside the support have no density at all, and must still fall below it.
             return max(lowest(float(self.contamination), slice(None)), -1e300)
-        level, some = self._law.level(_AUTO_TAIL), slice(None, None, len(X) // 10_000 + 1)
+        level, some = self._density.level(_AUTO_TAIL), slice(None, None, len(X) // 10_000 + 1)
         # If the rows stop well short of the law's tail, their own rim is the better guide.
         enough = frequencies[some].sum() >= 1 / _AUTO_RIM
         return max(level, lowest(_AUTO_RIM, some)) if enough else level
@@ -348,7 +352,7 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator[NormalModel | ColumnModel])
         return Product(list(map(Margin, self._families, params, self._steps)))
 
     @property
-    def _law(self) -> Normal | Product:
+    def _density(self) -> Normal | Product:
         if hasattr(self, "covariance_"):
             return Normal(self.location_, self.covariance_, self._kept)
         return self._margins

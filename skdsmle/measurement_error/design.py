@@ -24,7 +24,8 @@ class Basis:
     def fitted(self, values: np.ndarray, weights: np.ndarray) -> "Basis":
         transformer = clone(self.transformer)
         weighted = (weights != 1).any() and has_fit_parameter(transformer, "sample_weight")
-        transformer.fit(self._framed(values), **({"sample_weight": weights} if weighted else {}))
+        extra = {"sample_weight": weights} if weighted else {}
+        transformer.fit(self._framed(values), None, **extra)
         return Basis(transformer, self.names, self.frame)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:

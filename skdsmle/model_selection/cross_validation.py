@@ -1,16 +1,16 @@
 """Held-out scores along a path of h, with the work on each fold done once."""
 
-import warnings
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.utils.parallel import Parallel, delayed
 
-from skdsmle.model_selection.pipelines import fit_front, last_step, take_rows
+from skdsmle.core.reporting import warn
+from skdsmle.model_selection.pipelines import prepare_path, take_rows
 from skdsmle.model_selection.scoring import Scoring
 
 
@@ -25,7 +25,7 @@ class _Trial:
 
 
 def cross_validate_path(
-    estimator: Any,
+    estimator: BaseEstimator,
     data: tuple[Any, Any, np.ndarray | None],
     h_grid: np.ndarray,
     splits: list[tuple[np.ndarray, np.ndarray]],
@@ -51,7 +51,7 @@ def cross_validate_path(
 
 
 def _fold(
-    estimator: Any,
+    estimator: BaseEstimator,
     data: tuple[Any, Any, np.ndarray | None],
     train: np.ndarray,
     test: np.ndarray,
@@ -62,13 +62,10 @@ def _fold(
     (X, y, weights), held_out = take_rows(train, *data), take_rows(test, *data)
     if weights is not None and not (weights.any() and held_out[2].any()):
         raise ValueError("sample_weight is zero on a whole side of one split. Drop those rows.")
-    step = last_step(estimator)
-    prepared = step._prepare(fit_front(estimator, X, y, weights), y, weights)
-    trials = {}
+    path, trials = prepare_path(estimator, X, y, weights), {}
     for place in np.argsort(h_grid):
         try:
-            step.h = float(h_grid[place])
-            step._fit_prepared(prepared, with_sdof=scoring.scoring is not None)
+            path.fit(float(h_grid[place]), with_sdof=scoring.scoring is not None)
             fitted = perf_counter()
             scores = scoring(estimator, *held_out)
             trials[place] = _Trial(scores, fitted - began, perf_counter() - fitted)
@@ -82,13 +79,11 @@ def _report_failures(folds: list[list[_Trial]], h_grid: np.ndarray) -> None:
     errors = [trial.error for fold in folds for trial in fold if trial.error]
     failed = np.array([[trial.error is not None for trial in fold] for fold in folds]).any(axis=0)
     if failed.all():
-        raise ValueError(f"Every h failed on some fold. The first error: {errors[0]}") from errors[
-            0
-        ]
+        first = errors[0]
+        raise ValueError(f"Every h failed on some fold. The first error: {first}") from first
     if errors:
-        warnings.warn(
+        warn(
             f"{len(errors)} fits or their scores failed, so h = {h_grid[failed].tolist()} have "
             f"NaN scores. The first error: {errors[0]}",
             FitFailedWarning,
-            stacklevel=4,
         )

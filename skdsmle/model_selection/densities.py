@@ -1,7 +1,6 @@
 """Fitted densities of any of our estimators, in the one form that distances to them need."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -9,35 +8,39 @@ from sklearn.utils.validation import check_is_fitted
 
 from skdsmle.core.rows import Rows, slices
 from skdsmle.core.threads import block_threads, map_blocks
-from skdsmle.disparity import DSMinDisparity
 from skdsmle.distributions.discrete import Discrete
 from skdsmle.distributions.gaussians import Gaussians
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.distributions.normal import Normal
 from skdsmle.distributions.product import Margin, Product
-from skdsmle.mixture import DSMixture
 from skdsmle.mixture.covariance_types import COVARIANCE_TYPES
 from skdsmle.mixture.layout import Layout
 from skdsmle.mixture.standard_errors import scores
+from skdsmle.model_selection.protocols import DensityModel
 from skdsmle.smoothing.rounding import rounding_variance
 from skdsmle.smoothing.sobol import sobol_levels
 
 
-def density_of(estimator: Any) -> "GaussianDensity | ProductDensity":
+def density_of(estimator: object) -> "GaussianDensity | ProductDensity":
     check_is_fitted(estimator)
-    if isinstance(estimator, DSMixture):
-        return GaussianDensity(estimator._mixture, estimator._layout)
-    if not isinstance(estimator, DSMinDisparity):
+    if not isinstance(estimator, DensityModel):
         raise ValueError(
             f"A fitted DSMixture or DSMinDisparity is needed; got {type(estimator).__name__}."
         )
-    law = estimator._law
-    if not isinstance(law, Normal):
-        return ProductDensity(law)
-    fixed = estimator._margins.margins[0].family.fixed
+    match estimator.fitted_density():
+        case Mixture() as mixture, Layout() as layout:
+            return GaussianDensity(mixture, layout)
+        case Normal() as normal, list() as fixed:
+            return _as_mixture(normal, fixed)
+        case Product() as product, _:
+            return ProductDensity(product)
+    raise ValueError(f"This {type(estimator).__name__} has a density that cannot be compared.")
+
+
+def _as_mixture(normal: Normal, fixed: list[str]) -> "GaussianDensity":
     is_fixed = np.array([[True], ["loc" in fixed], ["scale" in fixed]])
-    mixture = Mixture(np.ones(1), law.mean[None], law.covariance[None])
-    return GaussianDensity(mixture, Layout(COVARIANCE_TYPES["full"], is_fixed, law.kept))
+    mixture = Mixture(np.ones(1), normal.mean[None], normal.covariance[None])
+    return GaussianDensity(mixture, Layout(COVARIANCE_TYPES["full"], is_fixed, normal.kept))
 
 
 @dataclass(frozen=True)

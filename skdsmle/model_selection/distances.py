@@ -1,16 +1,16 @@
 """The quadratic distance between two laws (Seo 2007, sections 1.3 and 4.2.1)."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 from scipy.special import ndtri
-from sklearn.utils import check_array
+from sklearn.base import BaseEstimator
 
 from skdsmle.core.algebra import log_determinant
 from skdsmle.core.columns import check_spread, find_columns
+from skdsmle.core.header import Header
 from skdsmle.core.parameters import check_number, is_auto
+from skdsmle.core.reading import read_table
 from skdsmle.core.rows import Rows, slices
 from skdsmle.distributions.discrete import Discrete
 from skdsmle.distributions.mixture import Mixture
@@ -26,7 +26,11 @@ _N_FREQUENCIES = 2048
 
 
 def quadratic_distance(
-    X: ArrayLike, other: Any, h: float | str = "auto", *, kernel_scale: str | ArrayLike = "auto"
+    X: ArrayLike,
+    other: ArrayLike | BaseEstimator,
+    h: float | str = "auto",
+    *,
+    kernel_scale: str | ArrayLike = "auto",
 ) -> float:
     """Return the integral of the squared difference between two laws, smoothed by one kernel.
 
@@ -38,7 +42,8 @@ def quadratic_distance(
     ----------
     X : array-like of shape (n_samples, n_features)
     other : array-like or fitted estimator
-        A second sample, or a fitted density of this package.
+        A second sample, whose columns are matched by label if both are frames, or
+        a fitted density of this package.
     h : float or "auto", default="auto"
         The kernel's covariance is `h` times the scale matrix of `X`. "auto" is 0.08 local
         covariances for each column.
@@ -53,18 +58,18 @@ def quadratic_distance(
     if h == 0:
         raise ValueError("h must be positive: a sample has no density without a kernel.")
     if hasattr(other, "fit"):
-        other, X = unwrap(other, X)
-        theirs, data = _checked_density(other, X)
+        fitted, X = unwrap(other, X)
+        theirs, data = density_of(fitted).distribution, fitted.read_rows(X)
+        header = Header.of(X, data.shape[1])
     else:
-        data = check_array(X, dtype=np.float64, input_name="X")
-        sample = check_array(other, dtype=np.float64, order="C", input_name="other")
+        data, sample = read_table(X), read_table(other, "other")
+        header = Header.of(X, data.shape[1])
         if sample.shape[1] != data.shape[1]:
             raise ValueError(f"X has {data.shape[1]} columns, but other has {sample.shape[1]}.")
-        theirs = _points(Rows.from_array(sample))
-    rows, names = (
-        Rows.from_array(np.ascontiguousarray(data)),
-        [f"x{j}" for j in range(data.shape[1])],
-    )
+        sample = read_table(header.aligned(other, "other"), "other")
+        theirs = _points(Rows.from_array(np.ascontiguousarray(sample)))
+    rows, names = Rows.from_array(np.ascontiguousarray(data)), header.names
+    kernel_scale = header.aligned(kernel_scale, "kernel_scale", square=True)
     check_spread(rows, names)
     columns = find_columns(rows, drop_constant=False, drop_collinear=False)
     scale = Scale.from_rows(rows, columns, names)
@@ -89,11 +94,6 @@ def quadratic_distance(
 def kernel_frequencies(n_columns: int, size: int, h: float) -> np.ndarray:
     """Frequencies whose mean cosine at a lag is the kernel N(0, 2 h I) over its peak."""
     return ndtri(sobol_levels(n_columns, size, seed=1)) / np.sqrt(2 * h)
-
-
-def _checked_density(estimator: Any, X: Any) -> tuple[Mixture | Discrete, np.ndarray]:
-    density = density_of(estimator)
-    return density.distribution, estimator.read_rows(X)
 
 
 def _points(rows: Rows) -> Discrete:

@@ -11,17 +11,25 @@ from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
 from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 from sklearn.utils import Tags, check_array, get_tags, indexable
+from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel
 from sklearn.utils.validation import check_is_fitted
 
-from skdsmle.core.base import SmoothedEstimator
+from skdsmle.core.base import BandwidthPath, SmoothedEstimator
 from skdsmle.core.parameters import check_option, is_auto
+from skdsmle.core.state import State, VersionedEstimator, unchanged_on_failure
 from skdsmle.core.weights import check_weights
-from skdsmle.measurement_error.base import MeasurementErrorEstimator
 from skdsmle.model_selection.cross_validation import cross_validate_path
-from skdsmle.model_selection.pipelines import fit_front, last_step, parameter_name
-from skdsmle.model_selection.protocols import Prepared
+from skdsmle.model_selection.pipelines import (
+    fit_front,
+    last_step,
+    parameter_name,
+    prepare_path,
+    steps_of,
+)
+from skdsmle.model_selection.protocols import NoisyModel, Prepared
+from skdsmle.model_selection.routing import joint_request, request_of, unless_declined
 from skdsmle.model_selection.scoring import Scoring
 from skdsmle.model_selection.sdof_range import DofCurve
 from skdsmle.model_selection.variance_matching import match_variances
@@ -32,7 +40,7 @@ _GRID_SIZE = 8
 
 def _refitted_has(name: str) -> Callable[["BandwidthSearch"], bool]:
     def check(search: "BandwidthSearch") -> bool:
-        if not search.refit:
+        if not search.refit and not hasattr(search, "best_estimator_"):
             raise AttributeError(f"{name} needs refit=True. Or fit with best_params_ yourself.")
         return hasattr(getattr(search, "best_estimator_", search.estimator), name)
 
@@ -48,7 +56,7 @@ def _delegated(name: str) -> Any:
     return available_if(_refitted_has(name))(method)
 
 
-class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
+class BandwidthSearch(MetaEstimatorMixin, VersionedEstimator):
     """Choose `h` for an estimator of this package, or for a pipeline that ends in one.
 
     Parameters
@@ -98,7 +106,7 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: BaseEstimator,
         *,
         criterion: str = "auto",
         h_grid: str | ArrayLike = "auto",
@@ -125,21 +133,31 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
         groups: ArrayLike | None = None,
     ) -> Self:
         """Search, and refit on all rows. Weights reach the fits and the scores."""
+        with unchanged_on_failure(self):
+            return self._fit(X, y, sample_weight, groups)
+
+    def _fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None,
+        sample_weight: ArrayLike | None,
+        groups: ArrayLike | None,
+    ) -> Self:
         criterion = self._check_criterion()
         X, y, groups = indexable(X, y, groups)
         weights = None if sample_weight is None else check_weights(sample_weight, np.shape(X)[0])
         pilot = clone(self.estimator)
-        step = last_step(pilot)
-        prepared = step._prepare(fit_front(pilot, X, y, weights), y, weights)
+        path = prepare_path(pilot, X, y, weights)
         if criterion == "sdof":
-            results = self._by_sdof(step, prepared)
+            results = self._by_sdof(path)
         elif criterion == "variance_matching":
             grid = None if is_auto(self.h_grid) else self._given_grid()
-            results, self.n_splits_ = match_variances(step, prepared, grid, _GRID_SIZE), 0
+            results, self.n_splits_ = match_variances(path, grid, _GRID_SIZE), 0
         else:
-            results = self._by_cv(step, prepared, (X, y, weights), groups)
+            results = self._by_cv(path, (X, y, weights), groups)
         self._choose(results)
-        self.criterion_ = criterion
+        self.criterion_, self._scoring = criterion, self.scoring
+        self._deciding = self.refit if isinstance(self.refit, str) else None
         for name in ["n_features_in_", "feature_names_in_"]:
             self.__dict__.pop(name, None)
             if hasattr(pilot, name):
@@ -147,7 +165,8 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
         self.__dict__.pop("best_estimator_", None)
         if self.refit:
             began, best = perf_counter(), clone(self.estimator).set_params(**self.best_params_)
-            last_step(best).fit(fit_front(best, X, y, weights), y, sample_weight=weights)
+            step, rows = last_step(best), fit_front(best, X, y, weights)
+            step.fit(rows, y, sample_weight=unless_declined(weights, step, "fit"))
             self.best_estimator_ = best
             self.refit_time_ = perf_counter() - began
         return self
@@ -180,8 +199,8 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
     ) -> float:
         """Score the best estimator by `scoring`, or else by its own `score`."""
         check_is_fitted(self, "best_estimator_")
-        scores = Scoring(self.scoring)(self.best_estimator_, X, y, sample_weight)
-        return scores[self._deciding_score(list(scores))]
+        scores = Scoring(self._scoring)(self.best_estimator_, X, y, sample_weight)
+        return scores[self._deciding if self._deciding in scores else next(iter(scores))]
 
     predict = _delegated("predict")
     predict_proba = _delegated("predict_proba")
@@ -214,6 +233,27 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
         """The best estimator's threshold, if it flags outliers."""
         return self.best_estimator_.offset_
 
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Ask for what the steps, the scorers and the splitter ask for, unless told otherwise."""
+        scoring = Scoring.for_search(self.scoring, self.estimator)
+        by_steps = [request_of(step, "fit") for step in steps_of(self.estimator)]
+        derived = {
+            ("fit", "sample_weight"): [*by_steps[::-1], scoring.weight_request(self.estimator)],
+            ("fit", "groups"): [request_of(self.cv, "split", "groups")],
+            ("score", "sample_weight"): [Scoring(self.scoring).weight_request(self.estimator)],
+        }
+        routing = super().get_metadata_routing()
+        for (method, name), requests in derived.items():
+            own = getattr(routing, method)
+            if own.requests.get(name) is None:
+                own.add_request(param=name, alias=joint_request(requests))
+        return routing
+
+    def _migrate(self, state: State, saved_format: int) -> None:
+        if saved_format < 2:
+            state["_scoring"] = state["scoring"]
+            state["_deciding"] = state["refit"] if isinstance(state["refit"], str) else None
+
     def __sklearn_tags__(self) -> Tags:
         return deepcopy(get_tags(self.estimator))
 
@@ -225,9 +265,7 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
                 f"got {type(step).__name__}. GridSearchCV tunes others."
             )
         check_option(self.criterion, "criterion", ("auto", "cv", "sdof", "variance_matching"))
-        if self.criterion == "variance_matching" and not isinstance(
-            step, MeasurementErrorEstimator
-        ):
+        if self.criterion == "variance_matching" and not isinstance(step, NoisyModel):
             raise ValueError(
                 "criterion='variance_matching' needs a model of measurement error, which "
                 f"{type(step).__name__} does not have. Use 'cv' or 'sdof'."
@@ -251,15 +289,15 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
             input_name="h_grid",
         )
 
-    def _by_sdof(self, step: Any, prepared: Prepared) -> dict[str, Any]:
-        curve = DofCurve(prepared.scale, step.kernel_scale)
+    def _by_sdof(self, path: BandwidthPath[Prepared]) -> dict[str, Any]:
+        curve = DofCurve(path.prepared.scale, path.kernel_scale)
         h_grid = curve.grid(_GRID_SIZE) if is_auto(self.h_grid) else self._given_grid()
         dofs, closeness = np.array([curve(h) for h in h_grid]), curve.closeness(h_grid)
         self.n_splits_ = 0
         return {"h": h_grid, "sdof": dofs, "mean_test_score": closeness}
 
-    def _by_cv(self, step: Any, prepared: Prepared, data: tuple, groups: Any) -> dict[str, Any]:
-        (X, y, _), scale = data, prepared.scale
+    def _by_cv(self, path: BandwidthPath[Prepared], data: tuple, groups: Any) -> dict[str, Any]:
+        (X, y, _), scale = data, path.prepared.scale
         scoring = Scoring.for_search(self.scoring, self.estimator)
         scoring.scorers(self.estimator)  # which refuses an unknown name before any fit
         # Rows often come sorted, and folds of neighbours would then favour a wide kernel.
@@ -270,16 +308,19 @@ class BandwidthSearch(MetaEstimatorMixin, BaseEstimator):
         if not splits:
             raise ValueError("cv gave no splits. A generator serves one fit: pass a list.")
         if is_auto(self.h_grid):
-            own = step.set_params(h="auto")._fit_prepared(prepared).h_
+            own = path.fit("auto", with_sdof=False).h_
             if not own:
                 raise ValueError("This estimator fits a discrete family, which has no h to tune.")
-            h_grid = np.geomspace(own / 3, scale.equivalent_h(1.0, step.kernel_scale), _GRID_SIZE)
+            h_grid = np.geomspace(own / 3, scale.equivalent_h(1.0, path.kernel_scale), _GRID_SIZE)
         else:
             h_grid = self._given_grid()
         parallel = Parallel(n_jobs=self.n_jobs, verbose=self.verbose)
-        results = cross_validate_path(self.estimator, data, h_grid, splits, scoring, parallel)
+        # A fold that happened to hold whole weights alone would else read them as frequencies.
+        estimator = clone(self.estimator)
+        last_step(estimator).weight_type = path.estimator.weight_type_ or "auto"
+        results = cross_validate_path(estimator, data, h_grid, splits, scoring, parallel)
         dofs = [
-            kernel_dof(scale.rows, scale.kernel_or_none(h, step.kernel_scale), FITTED_ROWS)
+            kernel_dof(scale.rows, scale.kernel_or_none(h, path.kernel_scale), FITTED_ROWS)
             for h in h_grid
         ]
         self.n_splits_ = len(splits)

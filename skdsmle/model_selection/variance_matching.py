@@ -1,9 +1,8 @@
-"""Choosing h so that the fitted law has the variance that the errors imply (Seo 2007, 9.3)."""
-
-from typing import Any
+"""Choosing h so that the fit has the variance that the errors imply (Seo 2007, 9.3)."""
 
 import numpy as np
 
+from skdsmle.core.base import BandwidthPath
 from skdsmle.model_selection.protocols import Prepared
 from skdsmle.model_selection.sdof_range import DofCurve
 
@@ -11,22 +10,22 @@ _CLOSE = 0.05  # in error variances
 
 
 def match_variances(
-    estimator: Any, prepared: Prepared, h_grid: np.ndarray | None, grid_size: int
+    path: BandwidthPath[Prepared], h_grid: np.ndarray | None, grid_size: int
 ) -> dict[str, np.ndarray]:
     """Fit each h whose sDOF is in range, and any h at which the gap is found to change sign.
 
     The gap is seldom positive, so it may only creep towards zero as h grows. Gaps close to the
     least therefore tie with it, and the smallest h wins.
     """
-    curve = DofCurve(prepared.scale, estimator.kernel_scale)
+    curve = DofCurve(path.prepared.scale, path.kernel_scale)
     gaps: dict[float, np.ndarray] = {}
     relative: dict[float, np.ndarray] = {}
 
     def fit(h: float | str) -> float:
         if h in gaps:
             return float(h)
-        fitted = estimator.set_params(h=h)._fit_prepared(prepared, with_sdof=False)
-        gaps[fitted.h_], relative[fitted.h_] = fitted.variance_gap_, fitted._relative_gaps
+        fitted = path.fit(h, with_sdof=False)
+        gaps[fitted.h_], relative[fitted.h_] = fitted.variance_gap_, fitted.relative_variance_gaps()
         return fitted.h_
 
     if h_grid is None:
@@ -45,6 +44,8 @@ def match_variances(
     return {
         "h": h_grid,
         "sdof": np.array([curve(h) for h in h_grid]),
-        "variance_gap": np.array([gaps.get(h, np.nan * estimator.variance_gap_) for h in h_grid]),
+        "variance_gap": np.array(
+            [gaps.get(h, np.nan * path.estimator.variance_gap_) for h in h_grid]
+        ),
         "mean_test_score": -np.maximum(sizes, np.nanmin(sizes) + _CLOSE * (not len(crossings))),
     }

@@ -14,7 +14,7 @@ from skdsmle.core.base import SmoothedEstimator
 from skdsmle.core.header import Column, Header, column_names
 from skdsmle.core.reading import read_table
 from skdsmle.core.weights import check_weights
-from skdsmle.model_selection.pipelines import unwrap
+from skdsmle.model_selection.pipelines import unwrap, wrapped
 
 
 @dataclass(frozen=True)
@@ -75,5 +75,5 @@ def _input_header(estimator: Any, model: Any) -> Header:
                 names = estimator[:-1].get_feature_names_out(names) if estimator[:-1] else names
                 estimator = estimator[-1]
             else:
-                estimator = estimator.best_estimator_
+                estimator = wrapped(estimator)
     return own if names is None or estimator is not model else Header.from_labels(names)
