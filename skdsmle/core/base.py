@@ -17,6 +17,8 @@ from skdsmle.core.weights import Weights, describe_rows
 
 Prepared = TypeVar("Prepared")
 
+_LEAST_EFFECTIVE_ROWS = 1.5  # fewer round to one row, which has no spread
+
 
 class SmoothedEstimator(VersionedEstimator, ABC, Generic[Prepared]):
     """An estimator whose `fit` is `_prepare` and then `_fit_prepared`.
@@ -60,6 +62,11 @@ class SmoothedEstimator(VersionedEstimator, ABC, Generic[Prepared]):
             labels = Header.of(X, table.shape[1]).labels
             self._labels = list(getattr(self, "feature_names_in_", labels))
         weights = Weights.read(sample_weight, len(table), self.weight_type)
+        if weights.total < _LEAST_EFFECTIVE_ROWS < weights.n_rows:
+            raise ValueError(
+                f"Row {weights.values.argmax()} has {weights.values.max() / weights.total:.0%} of "
+                f"sample_weight, so the rows are worth only {weights.total:.2g}. A fit needs more."
+            )
         self.n_samples_, self._effective_rows = weights.n_rows, weights.total
         self._weight_setting = self.weight_type
         self.weight_type_ = None if sample_weight is None else weights.weight_type

@@ -80,6 +80,17 @@ class Weights:
         """The sum of the frequencies, or the effective number of rows."""
         return float(self.values.sum())
 
+    def discounted(self, factors: np.ndarray) -> Self:
+        """The weights of rows that count only in part."""
+        return replace(self, values=self.values * factors, squares=self.squares * factors)
+
+    def summed(self, groups: np.ndarray, n_groups: int) -> Self:
+        """The weights of groups of independent rows that are taken as equal."""
+        values, squares = (
+            np.bincount(groups, own, n_groups) for own in [self.values, self.squares]
+        )
+        return replace(self, values=values, squares=squares)
+
     def distinct(self, X: np.ndarray) -> tuple[Rows, Self]:
         """The distinct rows of `X` that have weight, in a fixed order, and their weights."""
         X = np.ascontiguousarray(X)

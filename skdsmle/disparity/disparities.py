@@ -70,6 +70,8 @@ class Disparity:
     @classmethod
     def named(cls, disparity: str | Function, parameter: float | None = None) -> Self:
         """Read the estimator's `disparity` and `disparity_parameter`."""
+        if not isinstance(parameter, Real | None):
+            raise ValueError(f"disparity_parameter must be a number or None; got {parameter!r}.")
         if callable(disparity):
             return cls(_standardised(disparity))
         check_option(disparity, "disparity", DISPARITIES)
@@ -77,7 +79,7 @@ class Disparity:
             return cls(_PLAIN[disparity])
         function, default, (least, most) = _FAMILIES[disparity]
         parameter = default if parameter is None else parameter
-        if not isinstance(parameter, Real) or not least <= parameter <= most:
+        if not least <= parameter <= most:
             raise ValueError(
                 f"disparity_parameter of {disparity!r} must lie between {least} and {most}; "
                 f"got {parameter!r}."

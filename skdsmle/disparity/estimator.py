@@ -15,20 +15,26 @@ from sklearn.utils.validation import check_is_fitted
 from skdsmle.core.base import SmoothedEstimator
 from skdsmle.core.header import column_names
 from skdsmle.core.parameters import RandomState, as_seed, check_number, check_option, is_auto
+from skdsmle.core.rows import Rows
 from skdsmle.core.state import State
 from skdsmle.core.threads import block_threads
-from skdsmle.core.weights import check_weights
+from skdsmle.core.weights import Weights, check_weights
 from skdsmle.disparity.disparities import Disparity, Function
 from skdsmle.disparity.fixed import column_families, read_fixed
 from skdsmle.disparity.normal.model import NormalModel
 from skdsmle.disparity.options import METHODS, FitOptions
 from skdsmle.disparity.roots import RobustEstimate
 from skdsmle.disparity.standard_errors import (
+    MAX_SAMPLING_COLUMNS,
     column_summary,
+    normal_moment_covariance,
     normal_summary,
     normal_vector_covariances,
     quantile_summary,
+    sampled_moment_covariance,
+    sampled_vector_covariances,
 )
+from skdsmle.disparity.threshold import automatic_threshold, share_threshold
 from skdsmle.disparity.univariate.model import ColumnModel
 from skdsmle.distributions.families import Family
 from skdsmle.distributions.normal import Normal
@@ -38,9 +44,6 @@ from skdsmle.inference.summary import check_variances
 from skdsmle.smoothing.kernel import Kernel
 from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
 from skdsmle.solvers.solution import Solution
-
-_AUTO_TAIL = 0.025  # the share of the fitted law that contamination="auto" would flag
-_AUTO_RIM = 0.005  # the least share of the rows that it flags
 
 
 def _is_normal(distribution: object) -> bool:
@@ -124,6 +127,8 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator[NormalModel | ColumnModel])
     >>> model.params_["a"].round(1), model.observation_weights_[-1].round(3)
     (array([3.]), np.float64(0.0))
     """
+
+    _moment_covariance: np.ndarray | None
 
     def __init__(
         self,
@@ -210,7 +215,7 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator[NormalModel | ColumnModel])
         """Return the free parameters, with standard errors and intervals of level 1 - `alpha`.
 
         The errors are the estimator's sandwich under the fitted distribution, for as many rows
-        as were trusted.
+        as were trusted. Sampling weights scale each by its design effect among those rows.
         """
         margins, names = self._margins, column_names(self)
         title = f"DSMinDisparity on {self._describe_rows()}"
@@ -220,7 +225,15 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator[NormalModel | ColumnModel])
             )
         check_variances(np.diag(self.covariance_), names)
         mean = None if "loc" in margins.margins[0].family.fixed else self.location_
-        return normal_summary(title, mean, self.covariance_, self._n_trusted, names, alpha)
+        moments = self._moment_covariance
+        if self.weight_type_ != "sampling":
+            moments = normal_moment_covariance(self.covariance_, self._n_trusted)
+        if moments is None:
+            raise ValueError(
+                f"Under sampling weights, summary serves at most {MAX_SAMPLING_COLUMNS} columns; X "
+                f"has {len(names)}. Use bootstrap with a statistic, or distribution='norm'."
+            )
+        return normal_summary(title, mean, self.covariance_, moments, self._n_trusted, names, alpha)
 
     def fitted_density(self) -> tuple[Normal | Product, list[str]]:
         """The fitted distribution, and the names of the parameters that were fixed."""
@@ -228,11 +241,9 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator[NormalModel | ColumnModel])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.positive_only = (
-            not _is_normal(self.distribution)
-            and column_families(self.distribution, read_fixed(self.fixed, None), 1)[0].support[0]
-            >= 0
-        )
+        if not _is_normal(self.distribution):
+            (family,) = column_families(self.distribution, read_fixed(self.fixed, None), 1)
+            tags.input_tags.positive_only = bool(family.support[0] >= 0)
         return tags
 
     def _prepare(
@@ -260,7 +271,7 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator[NormalModel | ColumnModel])
                 disparity, self.method, self.tol, self.max_iter, n_threads, seed, shown
             )
             kind = NormalModel if _is_normal(self.distribution) else ColumnModel
-            return kind.of(data, weights.values, self._families, column_names(self), options)
+            return kind.of(data, weights, self._families, column_names(self), options)
 
     def _fit_prepared(self, model: NormalModel | ColumnModel, *, with_sdof: bool = True) -> Self:
         with block_threads(self.n_jobs):
@@ -270,27 +281,24 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator[NormalModel | ColumnModel])
             self._store(kernel, solutions, model)
             if with_sdof:
                 self.sdof_ = kernel_dof(model.scale.rows, kernel, FITTED_ROWS)
-        self.offset_ = self._offset(model.X, model.frequencies)
+        self.offset_ = self._offset(model.rows)
         if not self.converged_:
             self._warn_unconverged(
                 "Raise max_iter or tol, or hold a parameter that the data hardly determine."
             )
         return self
 
-    def _offset(self, X: np.ndarray, frequencies: np.ndarray) -> float:
-        def lowest(share: float, rows: slice) -> float:
-            densities, weights = self._density.log_density(X[rows]), frequencies[rows]
-            return float(
-                np.quantile(densities, share + 1e-9, weights=weights, method="inverted_cdf")
+    def _offset(self, rows: Rows) -> float:
+        if is_auto(self.contamination):
+            offset = automatic_threshold(self._density, rows)
+        else:
+            offset = share_threshold(self._density, rows, float(self.contamination))
+        if not np.isfinite(offset):
+            raise ValueError(
+                "The fit has collapsed onto a heap of equal values, where its density is "
+                f"infinite: {self.params_}. Fit the other rows, or use a discrete family."
             )
-
-        if not is_auto(self.contamination):
-            # Rows outside the support have no density at all, and must still fall below it.
-            return max(lowest(float(self.contamination), slice(None)), -1e300)
-        level, some = self._density.level(_AUTO_TAIL), slice(None, None, len(X) // 10_000 + 1)
-        # If the rows stop well short of the law's tail, their own rim is the better guide.
-        enough = frequencies[some].sum() >= 1 / _AUTO_RIM
-        return max(level, lowest(_AUTO_RIM, some)) if enough else level
+        return offset
 
     def _store(
         self,
@@ -324,21 +332,26 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator[NormalModel | ColumnModel])
         self.observation_weights_ = reduce(
             np.minimum, [own.observation_weights for own in estimates]
         )
-        trust = self.observation_weights_ @ model.frequencies / model.frequencies.sum()
-        self._n_trusted = float(max(self._effective_rows * trust, 1))
+        trusted = model.weights.discounted(self.observation_weights_)
+        self._n_trusted = max(trusted.total, 1.0)
         for name in ["location_", "covariance_", "precision_"]:
             self.__dict__.pop(name, None)
-        self._vector_covariances = np.array([estimate.covariance for estimate in estimates])
-        self._steps = model.steps
+        self._steps, self._moment_covariance = model.steps, None
         if isinstance(model, NormalModel):
-            self.location_, self.covariance_ = self.params_["loc"], estimates[0].covariance
-            self.params_["scale"] = sds = np.sqrt(np.diag(self.covariance_))
-            self.precision_ = (
-                np.linalg.inv(self.covariance_ / sds / sds[:, None]) / sds / sds[:, None]
-            )
-            self._vector_covariances = normal_vector_covariances(
-                self._families[0], sds, self._n_trusted
-            )
+            self._store_normal(estimates[0].covariance, model.X, trusted)
+        else:
+            self._vector_covariances = np.array([estimate.covariance for estimate in estimates])
+
+    def _store_normal(self, covariance: np.ndarray, X: np.ndarray, trusted: Weights) -> None:
+        self.location_, self.covariance_ = self.params_["loc"], covariance
+        self.params_["scale"] = sds = np.sqrt(np.diag(covariance))
+        self.precision_ = np.linalg.inv(covariance / sds / sds[:, None]) / sds / sds[:, None]
+        family, normal = self._families[0], Normal(self.location_, covariance, self._kept)
+        if trusted.is_sampling:
+            self._vector_covariances = sampled_vector_covariances(family, normal, X, trusted)
+            self._moment_covariance = sampled_moment_covariance(normal, X, trusted)
+        else:
+            self._vector_covariances = normal_vector_covariances(family, sds, self._n_trusted)
 
     @property
     def _families(self) -> list[Family]:
@@ -361,4 +374,5 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator[NormalModel | ColumnModel])
         super()._migrate(state, saved_format)
         if saved_format < 2:
             state["_distribution"] = state["distribution"]
+            state["_moment_covariance"] = None
             state["_fixed"] = read_fixed(state["fixed"], None)

@@ -17,6 +17,20 @@ def influence_covariance(influences: np.ndarray, weights: Weights) -> np.ndarray
     return influences * weights.squares @ influences.T
 
 
+def matched_to_model(
+    sampled: np.ndarray, as_frequencies: np.ndarray, modelled: np.ndarray
+) -> np.ndarray:
+    """Rescale a covariance from rows with sampling weights, so that it shares a model's variances.
+
+    `as_frequencies` has the same rows' variances, were their weights frequencies, and `modelled`
+    the model's for those. The result is the model's variances times each one's design effect.
+    That ratio is far steadier than the rows' own high moments, and is 1 for equal weights.
+    """
+    is_known = np.isfinite(modelled) & (as_frequencies > 0)
+    factors = np.sqrt(np.divide(modelled, as_frequencies, np.ones(len(modelled)), where=is_known))
+    return sampled * np.outer(factors, factors)
+
+
 def sandwich(bread: np.ndarray, meat: np.ndarray, n_rows: float) -> np.ndarray:
     """Return bread^-1 meat bread^-1 / `n_rows`, for a symmetric, non-negative `bread`.
 

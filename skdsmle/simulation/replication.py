@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from skdsmle.core.parameters import RandomState, as_seed, check_number
 from skdsmle.inference.summary import check_alpha
@@ -15,7 +16,7 @@ from skdsmle.mixture.labels import AnyMixture, named_parameters
 from skdsmle.simulation.performance import Performance
 from skdsmle.simulation.running import run_all, run_one
 from skdsmle.simulation.statistics import Statistic, innermost
-from skdsmle.simulation.trials import Outcome, Record, Trial
+from skdsmle.simulation.trials import UNFINISHED, Outcome, Record, Trial
 
 Sampler = Callable[[np.random.Generator], Any]
 
@@ -57,7 +58,7 @@ class Replications:
 
 
 def replicate(
-    estimators: Mapping[str, Any],
+    estimators: Mapping[str, BaseEstimator],
     sampler: Sampler,
     *,
     n_replications: int,
@@ -70,7 +71,8 @@ def replicate(
 ) -> Replications:
     """Fit every estimator to each of many samples.
 
-    The results are the same for any `n_jobs` and any joblib backend.
+    The results are the same for any `n_jobs` and any joblib backend. After Ctrl-C or the death of
+    a worker, the finished replications are returned with a warning, and the others are NaN.
 
     Parameters
     ----------
@@ -121,7 +123,8 @@ def replicate(
         for label, estimator in estimators.items()
     }
     trials = run_one(partial(_with_references, trials, sampler), seed, 0)
-    outcomes = run_all(partial(_replicate, trials, sampler), seed, n_replications, n_jobs, verbose)
+    task, unfinished = partial(_replicate, trials, sampler), [UNFINISHED] * len(trials)
+    outcomes = run_all(task, seed, n_replications, n_jobs, verbose, unfinished)
 
     records = {}
     for label, own in zip(trials, zip(*outcomes, strict=True), strict=True):

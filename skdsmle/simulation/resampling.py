@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils import indexable
 
 from skdsmle.core.base import SmoothedEstimator
 from skdsmle.core.parameters import RandomState, as_seed, check_number
-from skdsmle.core.weights import check_weights
+from skdsmle.core.weights import Weights
 from skdsmle.inference import Summary
 from skdsmle.inference.summary import check_alpha
 from skdsmle.mixture.labels import AnyMixture, named_parameters
@@ -18,7 +19,7 @@ from skdsmle.model_selection import BandwidthSearch
 from skdsmle.model_selection.pipelines import take_rows
 from skdsmle.simulation.running import run_all
 from skdsmle.simulation.statistics import Statistic, estimates_of, innermost
-from skdsmle.simulation.trials import Outcome, Record, Trial
+from skdsmle.simulation.trials import UNFINISHED, Outcome, Record, Trial
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -81,7 +82,7 @@ class Resamples:
 
 
 def bootstrap(
-    estimator: Any,
+    estimator: BaseEstimator,
     X: ArrayLike,
     y: ArrayLike | None = None,
     *,
@@ -94,8 +95,9 @@ def bootstrap(
 ) -> Resamples:
     """Refit a clone of the estimator to rows drawn with replacement.
 
-    Mixture labels are aligned to the fit on all the rows. `sample_weight` holds whole-number
-    frequencies, and it is the rows they stand for that are drawn. The other parameters are
+    Mixture labels are aligned to the fit on all the rows. `sample_weight` is read under the
+    estimator's `weight_type`, or as "auto". With frequencies, the rows they stand for are drawn;
+    with sampling weights, rows are drawn evenly and keep their weights. The other parameters are
     those of `replicate`.
 
     Examples
@@ -109,17 +111,17 @@ def bootstrap(
     check_number(n_resamples, "n_resamples", least=2)
     X, y = indexable(X, y)
     seed, n_rows = as_seed(random_state), np.shape(X)[0]
-    weights = check_weights(sample_weight, n_rows)
-    if (weights != weights.round()).any():
-        raise ValueError("To be resampled, sample_weight must hold whole-number frequencies.")
+    weights = Weights.read(sample_weight, n_rows, _weight_type(estimator))
+    if not weights.is_sampling and (weights.values % 1).any():
+        raise ValueError("To be resampled, frequencies in sample_weight must be whole numbers.")
 
     trial = Trial(estimator, statistic, alpha=None)
-    fitted = trial.fit(seed % 2**31, *_counted(estimator, X, y, weights))
+    fitted = trial.fit(seed % 2**31, *_drawn(estimator, X, y, weights, _copies(weights)))
     whole = Record.from_outcomes([Outcome(estimates_of(fitted, statistic, alpha=None))])
     if isinstance(innermost(fitted), AnyMixture):
         trial = replace(trial, reference=named_parameters(innermost(fitted)))
     task = partial(_resample, trial, X, y, weights)
-    record = Record.from_outcomes(run_all(task, seed, n_resamples, n_jobs, verbose))
+    record = Record.from_outcomes(run_all(task, seed, n_resamples, n_jobs, verbose, UNFINISHED))
     record.warn_of_failures(type(estimator).__name__)
     columns = dict(zip(record.names, record.estimates.T, strict=True))
     estimates = np.transpose(
@@ -130,15 +132,34 @@ def bootstrap(
     )
 
 
+def _weight_type(estimator: BaseEstimator) -> str:
+    """That of the estimator, or of the one that a pipeline or a search ends in."""
+    parameters = estimator.get_params().items()
+    settings = [value for name, value in parameters if name.split("__")[-1] == "weight_type"]
+    return settings[-1] if settings else "auto"
+
+
+def _copies(weights: Weights) -> np.ndarray:
+    """How many observed rows each row stands for."""
+    return (weights.values > 0 if weights.is_sampling else weights.values).astype(np.intp)
+
+
 def _resample(
-    trial: Trial, X: Any, y: Any, weights: np.ndarray, rng: np.random.Generator, seed: int
+    trial: Trial, X: Any, y: Any, weights: Weights, rng: np.random.Generator, seed: int
 ) -> Outcome:
-    counts = rng.multinomial(int(weights.sum()), weights / weights.sum())
-    return trial.attempt(seed, *_counted(trial.estimator, X, y, counts))[0]
+    copies = _copies(weights)
+    counts = rng.multinomial(copies.sum(), copies / copies.sum())
+    return trial.attempt(seed, *_drawn(trial.estimator, X, y, weights, counts))[0]
 
 
-def _counted(estimator: Any, X: Any, y: Any, counts: np.ndarray) -> list[Any]:
-    """Give our estimators counts, which keep a row's copies in one fold, and others the copies."""
-    if isinstance(estimator, SmoothedEstimator | BandwidthSearch):
+def _drawn(
+    estimator: BaseEstimator, X: Any, y: Any, weights: Weights, counts: np.ndarray
+) -> list[Any]:
+    """X, y and any weights, with each row taken `counts` times."""
+    # Weights in place of copies cost less, and keep a row's copies in one fold of a search.
+    if isinstance(estimator, BandwidthSearch) and weights.is_sampling:
+        return take_rows(np.flatnonzero(counts), X, y, counts * weights.values)
+    if isinstance(estimator, SmoothedEstimator | BandwidthSearch) and not weights.is_sampling:
         return take_rows(np.flatnonzero(counts), X, y, counts)
-    return take_rows(np.repeat(np.arange(len(counts)), counts.astype(np.intp)), X, y)
+    rows = np.repeat(np.arange(len(counts)), counts)
+    return take_rows(rows, X, y, weights.values if weights.is_sampling else None)

@@ -1,19 +1,23 @@
-"""Running seeded tasks through joblib, with a progress bar."""
+"""Running seeded tasks through joblib, and keeping what was finished if the run breaks off."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from joblib import Parallel, delayed
 from sklearn import config_context, get_config
 
+from skdsmle.core.reporting import warn
+
 Result = TypeVar("Result")
 Task = Callable[[np.random.Generator, int], Result]
 
 _N_CHUNKS = 200  # few enough that sending them costs little, and enough to keep workers busy
-_QUIET_SECONDS = 3.0
+_QUIET_SECONDS = 3.0  # a shorter run needs no progress bar
+_BAR_WIDTH = 30
 
 
 def run_one(task: Task[Result], seed: int, number: int) -> Result:
@@ -23,44 +27,53 @@ def run_one(task: Task[Result], seed: int, number: int) -> Result:
 
 
 def run_all(
-    task: Task[Result], seed: int, count: int, n_jobs: int | None, verbose: bool | str
+    task: Task[Result],
+    seed: int,
+    count: int,
+    n_jobs: int | None,
+    verbose: bool | str,
+    unfinished: Result,
 ) -> list[Result]:
-    """Run the task `count` times. The results do not depend on `n_jobs` or the backend."""
+    """Run the task `count` times. The results do not depend on `n_jobs` or the backend.
+
+    After Ctrl-C or the death of a worker, `unfinished` stands for the runs that are missing.
+    """
     size, config = -(-count // _N_CHUNKS), get_config()
     chunks = [range(start, min(start + size, count)) for start in range(0, count, size)]
-    bar = _Progress(count, _QUIET_SECONDS if verbose == "auto" else 0 if verbose else np.inf)
-    # joblib draws a chunk when a worker comes free, so counting the draws works on any backend.
-    results = Parallel(n_jobs=n_jobs)(
-        delayed(_run_chunk)(task, seed, chunk, config) for chunk in bar.counting(chunks)
-    )
-    bar.finish()
-    return [result for chunk in results for result in chunk]
+    quiet = _QUIET_SECONDS if verbose == "auto" else 0 if verbose else np.inf
+    began, results = perf_counter(), {}
+    try:
+        for finished in _parallel(n_jobs)(
+            delayed(_run_chunk)(task, seed, chunk, config) for chunk in chunks
+        ):
+            results.update(finished)
+            if (seconds := perf_counter() - began) >= quiet:
+                _show_progress(len(results), count, seconds)
+    except (KeyboardInterrupt, BrokenExecutor) as error:
+        if not results:
+            raise
+        warn(
+            f"The run was broken off by {type(error).__name__}. The {len(results)} of {count} "
+            "that were finished are kept, and the others count as failed."
+        )
+    return [results.get(number, unfinished) for number in range(count)]
 
 
-def _run_chunk(task: Task[Result], seed: int, chunk: range, config: dict[str, Any]) -> list[Result]:
+def _parallel(n_jobs: int | None) -> Parallel:
+    try:
+        return Parallel(n_jobs=n_jobs, return_as="generator_unordered")
+    except ValueError:  # the multiprocessing backend hands over all its results at once
+        return Parallel(n_jobs=n_jobs)
+
+
+def _run_chunk(
+    task: Task[Result], seed: int, chunk: range, config: dict[str, object]
+) -> dict[int, Result]:
     with config_context(**config):
-        return [run_one(task, seed, number) for number in chunk]
+        return {number: run_one(task, seed, number) for number in chunk}
 
 
-class _Progress:
-    """A bar on standard error, which appears once the run has lasted `quiet` seconds."""
-
-    def __init__(self, total: int, quiet: float) -> None:
-        self._total, self._began = total, perf_counter()
-        self._next, self._shown = self._began + quiet, False
-
-    def counting(self, chunks: Sequence[range]) -> Iterator[range]:
-        for chunk in chunks:
-            if perf_counter() >= self._next:
-                self._show(chunk.start, end="")
-            yield chunk
-
-    def finish(self) -> None:
-        if self._shown or perf_counter() >= self._next:
-            self._show(self._total, end="\n")
-
-    def _show(self, done: int, end: str) -> None:
-        now, bar = perf_counter(), "#" * (30 * done // self._total)
-        line = f"\r[{bar:<30}] {done}/{self._total} in {now - self._began:.0f} s"
-        print(line, end=end, file=sys.stderr, flush=True)
-        self._next, self._shown = now + 0.5, True
+def _show_progress(done: int, total: int, seconds: float) -> None:
+    bar = "#" * (_BAR_WIDTH * done // total)
+    line = f"\r[{bar:<{_BAR_WIDTH}}] {done}/{total} in {seconds:.0f} s"
+    print(line, end="\n" if done == total else "", file=sys.stderr, flush=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from skdsmle.core.base import SmoothedEstimator
 from skdsmle.core.header import column_names
@@ -12,7 +13,7 @@ from skdsmle.inference import Summary
 from skdsmle.mixture.labels import AnyMixture, named_parameters
 from skdsmle.model_selection.pipelines import unwrap
 
-Statistic = Callable[[Any], Any]
+Statistic = Callable[[BaseEstimator], Any]
 
 
 class NoStatisticError(ValueError):
@@ -28,12 +29,14 @@ class Estimates:
     intervals: np.ndarray | None = None
 
 
-def innermost(fitted: Any) -> Any:
+def innermost(fitted: BaseEstimator) -> BaseEstimator:
     """The estimator inside any pipelines and searches."""
     return unwrap(fitted)[0]
 
 
-def estimates_of(fitted: Any, statistic: Statistic | None, alpha: float | None) -> Estimates:
+def estimates_of(
+    fitted: BaseEstimator, statistic: Statistic | None, alpha: float | None
+) -> Estimates:
     """Apply `statistic`, or the default one. Without `alpha`, that need not find intervals."""
     value = _default(innermost(fitted), alpha) if statistic is None else statistic(fitted)
     if isinstance(value, Summary):
@@ -50,7 +53,7 @@ def estimates_of(fitted: Any, statistic: Statistic | None, alpha: float | None) 
     return Estimates(names, np.concatenate(values))
 
 
-def _default(fitted: Any, alpha: float | None) -> Summary | Mapping[str, float]:
+def _default(fitted: BaseEstimator, alpha: float | None) -> Summary | Mapping[str, float]:
     has_summary = isinstance(fitted, SmoothedEstimator) and hasattr(fitted, "summary")
     if has_summary and (alpha or not isinstance(fitted, AnyMixture)):
         return fitted.summary(alpha or 0.05)

@@ -9,12 +9,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
+from sklearn.frozen import FrozenEstimator
 
+from skdsmle.core.reporting import warn
 from skdsmle.core.threads import SharedContext
 from skdsmle.mixture.labels import AnyMixture, align, relabelled
-from skdsmle.model_selection.pipelines import weight_argument
+from skdsmle.model_selection.pipelines import fit_front, last_step
 from skdsmle.simulation.statistics import (
     Estimates,
     NoStatisticError,
@@ -53,24 +55,39 @@ class Outcome:
     error: str | None = None
 
 
+UNFINISHED = Outcome(None, error="Not finished: the run was broken off")
+
+
 @dataclass(frozen=True)
 class Trial:
     """An estimator, what to read from it, and the parameters that mixture labels should match."""
 
-    estimator: Any
+    estimator: BaseEstimator
     statistic: Statistic | None
     alpha: float | None
     reference: Mapping[str, float] = field(default_factory=dict)
 
-    def fit(self, seed: int, X: Any, y: Any, sample_weight: np.ndarray | None = None) -> Any:
+    def fit(
+        self, seed: int, X: Any, y: Any, sample_weight: np.ndarray | None = None
+    ) -> BaseEstimator:
         estimator = clone(self.estimator)
-        # Left unseeded, a fit or a splitter would depend on the worker that happened to run it.
-        for part in [estimator, *estimator.get_params().values()]:
-            if getattr(part, "random_state", 0) is None and not isinstance(part, type):
+        parts = [estimator, *estimator.get_params().values()]
+        # A clone shares its frozen fits with the user's own estimator.
+        frozen = [part.estimator for part in parts if isinstance(part, FrozenEstimator)]
+        for part in parts:
+            is_own = not isinstance(part, type | FrozenEstimator) and all(
+                part is not fit for fit in frozen
+            )
+            # Left unseeded, a fit or a splitter would depend on the worker that happened to run it.
+            if is_own and getattr(part, "random_state", 0) is None:
                 part.random_state = seed
-        return estimator.fit(X, y, **weight_argument(sample_weight))
+        if sample_weight is None:
+            return estimator.fit(X, y)
+        rows = fit_front(estimator, X, y, sample_weight)
+        last_step(estimator).fit(rows, y, sample_weight=sample_weight)
+        return estimator
 
-    def attempt(self, seed: int, *data: Any) -> tuple[Outcome, Any]:
+    def attempt(self, seed: int, *data: Any) -> tuple[Outcome, BaseEstimator | None]:
         """Fit and read the statistic. Return the outcome, and the fit if there was one."""
         try:
             with _NOTING_CONVERGENCE.entered():
@@ -83,7 +100,7 @@ class Trial:
         except Exception as error:
             return Outcome(None, error=f"{type(error).__name__}: {error}"), None
 
-    def _read(self, fitted: Any) -> Estimates:
+    def _read(self, fitted: BaseEstimator) -> Estimates:
         inner = innermost(fitted)
         labels = align(inner, self.reference) if isinstance(inner, AnyMixture) else None
         estimates = estimates_of(fitted, self.statistic, self.alpha)
@@ -138,10 +155,9 @@ class Record:
         )
 
     def warn_of_failures(self, label: str) -> None:
-        if self.errors:
-            warnings.warn(
+        if self.errors.keys() - {UNFINISHED.error}:
+            warn(
                 f"{self.failed.sum()} of {len(self.failed)} fits of {label} failed, and are NaN. "
                 f"Most often: {next(iter(self.errors))}",
                 FitFailedWarning,
-                stacklevel=3,
             )

@@ -7,8 +7,10 @@ from scipy import stats
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import LinearRegression
 from sklearn.mixture import GaussianMixture
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
-from skdsmle import DSMixture, bootstrap
+from skdsmle import BandwidthSearch, DSMixture, bootstrap
 from skdsmle.datasets import make_noisy_regression, make_normal_mixture
 
 
@@ -35,8 +37,28 @@ def test_frequencies_are_resampled_as_the_rows_they_stand_for():
     )
     summary = result.summary()
     assert_allclose([summary.lower[0], summary.upper[0]], peer.confidence_interval, atol=0.05)
-    with pytest.raises(ValueError, match="whole-number"):
-        bootstrap(DSMixture(), values[:, None], n_resamples=5, sample_weight=counts / 100)
+    as_frequencies = DSMixture(weight_type="frequency")
+    with pytest.raises(ValueError, match="whole numbers"):
+        bootstrap(as_frequencies, values[:, None], n_resamples=5, sample_weight=counts * 1.01)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        DSMixture(),
+        make_pipeline(FunctionTransformer(), DSMixture()),
+        BandwidthSearch(DSMixture(), criterion="sdof"),
+    ],
+)
+def test_sampling_weights_stay_with_their_rows(estimator):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=300)
+    weights = 1000 * np.exp(values / 2)
+    result = bootstrap(estimator, values[:, None], n_resamples=150, sample_weight=weights)
+    mean = np.average(values, weights=weights)
+    linearised = np.linalg.norm(weights * (values - mean)) / weights.sum()
+    assert_allclose(result.estimate[0], mean)
+    assert_allclose(result.summary().std_error[0], linearised, rtol=0.15)
 
 
 @pytest.mark.parametrize("estimator", [DSMixture(2), GaussianMixture(2)])

@@ -249,3 +249,29 @@ def test_a_shuffling_splitter_is_seeded():
         ).estimates
 
     assert_array_equal(estimates()["lasso"], estimates()["lasso"])
+
+
+@pytest.mark.parametrize("backend", ["sequential", "loky"])
+def test_finished_work_is_kept_when_a_run_breaks_off(backend):
+    def sampler(rng):
+        X = rng.normal(size=(20, 1))
+        if np.array_equal(X, fatal):
+            if backend == "loky":
+                os._exit(1)
+            raise KeyboardInterrupt
+        return X
+
+    samples, fatal, estimators = [], None, {"normal": DSMixture()}
+    whole = replicate(
+        estimators,
+        lambda rng: samples.append(sampler(rng)) or samples[-1],
+        n_replications=60,
+        verbose=False,
+    )
+    fatal = samples[-5]
+    with parallel_config(backend), pytest.warns(UserWarning, match="broken off"):
+        study = replicate(estimators, sampler, n_replications=60, n_jobs=2, verbose=False)
+    kept = ~study.failed["normal"]
+    assert (55 if backend == "sequential" else 1) <= kept.sum() < 60
+    assert_allclose(study.estimates["normal"][kept], whole.estimates["normal"][kept])
+    assert np.isnan(study.estimates["normal"][~kept]).all()

@@ -188,6 +188,11 @@ class _NormalFitter:
         )
         trust = self.options.disparity.weights(log_ratios)[cells]
         trust[beyond] = 0
+        if not masses @ trust:
+            raise ValueError(
+                "No row fits a robust normal, as one row or one heap of ties has most of the "
+                "weight. Give more rows, or use disparity='kullback_leibler'."
+            )
         solution = self.by_moments(points, masses * trust)
         return solution.with_estimate(replace(solution.estimate, beyond=beyond))
 

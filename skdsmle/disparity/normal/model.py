@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from skdsmle.core.columns import check_spread, find_columns
 from skdsmle.core.rows import Rows
+from skdsmle.core.weights import Weights
 from skdsmle.disparity.normal.fit import FixedMoments, fit_normal
 from skdsmle.disparity.normal.starts import Starts, normal_starts
 from skdsmle.disparity.options import FitOptions
@@ -24,7 +25,7 @@ MAX_NORMAL_COLUMNS = 500
 @dataclass(frozen=True)
 class NormalModel:
     X: np.ndarray
-    frequencies: np.ndarray
+    weights: Weights
     scale: Scale
     options: FitOptions
     starts: Starts
@@ -34,7 +35,7 @@ class NormalModel:
     def of(
         cls,
         X: np.ndarray,
-        frequencies: np.ndarray,
+        weights: Weights,
         families: Sequence[Family],
         names: Sequence[str],
         options: FitOptions,
@@ -45,7 +46,7 @@ class NormalModel:
                 f"{X.shape[1]}. Use 'norm', which fits each column alone."
             )
         fixed = _fixed_moments(families)
-        rows = Rows.from_array(X, frequencies)
+        rows = Rows.from_array(X, weights.values)
         check_spread(rows, names)
         columns = find_columns(
             rows, drop_constant=fixed.mean is None, drop_collinear=fixed.mean is None
@@ -53,7 +54,11 @@ class NormalModel:
         rounding = rounding_variance(rows, hide_heaps=False)
         starts = normal_starts(rows, columns.kept, rounding[columns.kept])
         scale = Scale.from_local(rows, columns, names, "full", starts.covariances[0], rounding)
-        return cls(X, frequencies, scale, options, starts, fixed)
+        return cls(X, weights, scale, options, starts, fixed)
+
+    @property
+    def rows(self) -> Rows:
+        return self.scale.rows
 
     @property
     def steps(self) -> np.ndarray:
@@ -74,7 +79,7 @@ class NormalModel:
         kernel = scale.kernel_or_none(h, kernel_scale)
         options = self.options if kernel else self.options.for_likelihood()
         solution = fit_normal(
-            self.X, self.frequencies, scale, self.starts, kernel, self.fixed, options
+            self.X, self.weights.values, scale, self.starts, kernel, self.fixed, options
         )
         return kernel, [solution]
 

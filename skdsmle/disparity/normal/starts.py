@@ -42,7 +42,8 @@ def normal_starts(rows: Rows, kept: np.ndarray, rounding: np.ndarray) -> Starts:
     centre = np.median(points, axis=1, keepdims=True)
     points -= centre
     units = np.quantile(np.abs(points), 0.6, axis=1, keepdims=True)
-    units = np.where(units > 0, units, np.abs(points).max(axis=1, keepdims=True) + 1e-300)
+    # Under very uneven weights the picks may all be one row, so the fallback looks at every row.
+    units = np.where(units > 0, units, (rows.high - rows.low)[kept, None] + 1e-300)
     points /= units
     points /= np.maximum(np.abs(points).max(axis=0) / 1e3, 1)
 

@@ -171,5 +171,10 @@ def _check_values(values: np.ndarray, family: Family, name: str) -> None:
             f"{negative}column {name!r} runs from {values[0]:g} to {values[-1]:g}, but {label} "
             f"lies between {low:g} and {high:g}. Remove those rows{mend}."
         )
+    if not family.discrete and len(values) == 2 and (values[0] == low or values[1] == high):
+        raise ValueError(
+            f"Column {name!r} holds only {values[0]:g} and {values[1]:g}, at the end of the range "
+            f"of {label}, which is continuous. Use a discrete family, such as 'bernoulli'."
+        )
     if family.discrete and (values != np.round(values)).any():
         raise ValueError(f"Column {name!r} has fractions, but {label} is for whole numbers.")

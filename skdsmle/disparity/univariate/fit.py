@@ -5,11 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
+from skdsmle.core.weights import Weights
 from skdsmle.disparity.disparities import Comparison
 from skdsmle.disparity.options import FitOptions
 from skdsmle.disparity.roots import RobustEstimate, Root, choose_root
 from skdsmle.disparity.univariate.cells import Cells, Column
-from skdsmle.inference.sandwich import sandwich
+from skdsmle.inference.sandwich import influence_covariance, matched_to_model, sandwich
 from skdsmle.solvers.fixed_point import Update
 from skdsmle.solvers.solution import Solution
 
@@ -17,7 +18,12 @@ _TINY = 1e-300
 
 
 def fit_column(
-    column: Column, starts: np.ndarray, values: np.ndarray, kernel_sd: float, options: FitOptions
+    column: Column,
+    starts: np.ndarray,
+    values: np.ndarray,
+    weights: Weights,
+    kernel_sd: float,
+    options: FitOptions,
 ) -> Solution[RobustEstimate]:
     """Descend from each start. `values` are the rows to be judged, in the user's order."""
     family = column.family
@@ -49,11 +55,13 @@ def fit_column(
     ]
     best = order[0]
     log_ratios = objective.comparison.log_density - log_models[best]
-    n_trusted = column.n_rows * cells.masses @ options.disparity.weights(log_ratios)
-    covariance = objective.covariance(vectors[best], max(n_trusted, 1.0))
-    estimate = RobustEstimate.from_cells(
-        roots, covariance, options.disparity, log_ratios, cells.locate(values)
-    )
+    trust, places = options.disparity.weights(log_ratios), cells.locate(values)
+    n_trusted = max(column.n_rows * cells.masses @ trust, 1.0)
+    sampled = None
+    if weights.is_sampling:
+        sampled = weights.discounted(trust[places]).summed(places, len(trust))
+    covariance = objective.covariance(vectors[best], n_trusted, sampled)
+    estimate = RobustEstimate.from_cells(roots, covariance, options.disparity, log_ratios, places)
     return solutions[best].with_estimate(estimate)
 
 
@@ -129,9 +137,20 @@ class _CellDisparity:
         )[:, None]
         return Update(points, np.where(valid, -values, -1e300), steps, gradients)
 
-    def covariance(self, point: np.ndarray, n_rows: float) -> np.ndarray:
-        """The sandwich at the model, where every disparity has the likelihood's influence."""
+    def covariance(self, point: np.ndarray, n_rows: float, sampled: Weights | None) -> np.ndarray:
+        """The sandwich at the model, where every disparity has the likelihood's influence.
+
+        Sampling weights may depend on the values, so `sampled` has those that fell in each cell.
+        """
         _, (scores,), (bread,) = self._scores(point[None])
         influences = self.cells.smooth(scores) if self.options.smooths_model else scores
-        meat = (influences * self._raw_models(point)) @ influences.T
-        return sandwich(bread, meat, n_rows) * np.outer(self.units, self.units)
+
+        def under(weights: Weights) -> np.ndarray:
+            meat = influence_covariance(influences, weights) / n_rows
+            return sandwich(bread, meat, n_rows) * np.outer(self.units, self.units)
+
+        modelled = under(Weights.frequencies(n_rows * self._raw_models(point)))
+        if sampled is None:
+            return modelled
+        as_frequencies = under(Weights.frequencies(sampled.values))
+        return matched_to_model(under(sampled), np.diag(as_frequencies), np.diag(modelled))

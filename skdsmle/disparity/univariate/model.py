@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from skdsmle.core.columns import Columns, check_spread
 from skdsmle.core.rows import Rows
+from skdsmle.core.weights import Weights
 from skdsmle.disparity.options import FitOptions
 from skdsmle.disparity.roots import RobustEstimate
 from skdsmle.disparity.univariate.cells import Column
@@ -22,7 +23,8 @@ from skdsmle.solvers.solution import Solution
 @dataclass(frozen=True)
 class ColumnModel:
     X: np.ndarray
-    frequencies: np.ndarray
+    weights: Weights
+    rows: Rows
     scale: Scale
     options: FitOptions
     columns: list[Column]
@@ -32,17 +34,17 @@ class ColumnModel:
     def of(
         cls,
         X: np.ndarray,
-        frequencies: np.ndarray,
+        weights: Weights,
         families: Sequence[Family],
         names: Sequence[str],
         options: FitOptions,
     ) -> Self:
         by_column = [
-            Rows.from_array(np.ascontiguousarray(own[:, None]), frequencies) for own in X.T
+            Rows.from_array(np.ascontiguousarray(own[:, None]), weights.values) for own in X.T
         ]
         columns = [Column.from_rows(*each) for each in zip(by_column, families, names, strict=True)]
         # The kernel's scale is judged on a sample, which stands for all the rows.
-        rows = by_column[0] if len(columns) == 1 else Rows.from_array(X, frequencies)
+        rows = by_column[0] if len(columns) == 1 else Rows.from_array(X, weights.values)
         sample = rows.sample
         points = np.transpose(
             [
@@ -50,16 +52,16 @@ class ColumnModel:
                 for column, own in zip(columns, sample.values().T, strict=True)
             ]
         )
-        rows = Rows.from_array(
+        on_scale = Rows.from_array(
             np.ascontiguousarray(points), sample.weights * (rows.total / sample.total)
         )
-        check_spread(rows, names)
+        check_spread(on_scale, names)
         centres, spreads = np.transpose([column.centre_and_spread for column in columns])
         every = np.arange(len(columns))
         kept = Columns(every, every[:0], centres, np.zeros((len(every), 0)))
-        scale = Scale(rows, kept, "diag", spreads**2, np.zeros(len(every)))
+        scale = Scale(on_scale, kept, "diag", spreads**2, np.zeros(len(every)))
         return cls(
-            X, frequencies, scale, options, columns, [family_starts(column) for column in columns]
+            X, weights, rows, scale, options, columns, [family_starts(column) for column in columns]
         )
 
     @property
@@ -91,7 +93,7 @@ class ColumnModel:
         options = self.options if kernel or family.discrete else self.options.for_likelihood()
         sds = kernel.root if kernel else np.zeros(len(self.columns))
         return kernel, [
-            fit_column(column, starts, values, sd, options)
+            fit_column(column, starts, values, self.weights, sd, options)
             for column, starts, values, sd in zip(
                 self.columns, self.starts, self.X.T, sds, strict=True
             )

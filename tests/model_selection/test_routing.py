@@ -1,0 +1,77 @@
+"""Under metadata routing, `log_score` and `BandwidthSearch` do as scikit-learn's own tools do."""
+
+import numpy as np
+import pytest
+from estimators import CASES, FRAME, N_ROWS
+from numpy.testing import assert_allclose
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_validate
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from skdsmle import BandwidthSearch, DSMixture, log_score
+
+WEIGHTS, GROUPS = 1 + np.arange(N_ROWS) % 3, np.arange(N_ROWS) % 7
+BARE = [name for name in CASES if name != "search"]
+
+
+@pytest.fixture(autouse=True)
+def routing():
+    with config_context(enable_metadata_routing=True):
+        yield
+
+
+@pytest.mark.parametrize("name", [name for name in BARE if name != "survival"])
+@pytest.mark.parametrize("weighted", [True, False])
+def test_log_score_gets_routed_weights(name, weighted):
+    estimator, y = clone(CASES[name][0]).set_fit_request(sample_weight=True), CASES[name][1]
+    scoring = log_score if weighted else log_score.set_score_request(sample_weight=False)
+    train, test = next(KFold(2).split(FRAME))
+    found = cross_validate(
+        estimator,
+        FRAME,
+        y,
+        cv=[(train, test)],
+        scoring=scoring,
+        params={"sample_weight": WEIGHTS},
+        return_estimator=True,
+    )
+    held_out = FRAME.iloc[test], None if y is None else y[test], WEIGHTS[test] if weighted else None
+    assert_allclose(found["test_score"], log_score(found["estimator"][0], *held_out))
+
+
+def nested_scores(search, y, params):
+    found = cross_validate(search, FRAME, y, cv=KFold(2), params=params, return_estimator=True)
+    return [*found["test_score"], *(fitted.best_score_ for fitted in found["estimator"])]
+
+
+@pytest.mark.parametrize("name", BARE)
+def test_a_nested_search_gets_routed_weights_and_groups(name):
+    estimator, y = clone(CASES[name][0]), CASES[name][1]
+    estimator.set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+    shared = {
+        "cv": GroupKFold(2),
+        "scoring": log_score if name in {"linear", "poisson", "logistic"} else None,
+    }
+    params = {"sample_weight": WEIGHTS, "groups": GROUPS}
+    assert_allclose(
+        nested_scores(BandwidthSearch(estimator, h_grid=[0.2], **shared), y, params),
+        nested_scores(GridSearchCV(estimator, {"h": [0.2]}, **shared), y, params),
+        rtol=1e-4,
+    )
+
+
+@pytest.mark.parametrize(
+    ("scaler", "fit", "score"), [(False, True, True), (True, False, True), ("w", "w", False)]
+)
+def test_aliases_and_declined_weights_are_respected(scaler, fit, score):
+    pipeline = make_pipeline(
+        StandardScaler().set_fit_request(sample_weight=scaler),
+        DSMixture().set_fit_request(sample_weight=fit).set_score_request(sample_weight=score),
+    )
+    params = {"w" if fit == "w" else "sample_weight": WEIGHTS}
+    assert_allclose(
+        nested_scores(BandwidthSearch(pipeline, h_grid=[0.2], cv=2), None, params),
+        nested_scores(GridSearchCV(pipeline, {"dsmixture__h": [0.2]}, cv=2), None, params),
+    )
