@@ -3,35 +3,25 @@
 import numpy as np
 import pandas as pd
 import pytest
+from estimators import FRAME, fit
 from numpy.testing import assert_allclose
-from sklearn.base import clone
 
-import skdsmle as ds
-
-RNG = np.random.default_rng(0)
-FRAME = pd.DataFrame({"a": RNG.gamma(5, 1, 120).round(1), "b": RNG.poisson(6, 120) + 1.0})
-COUNTS, NOISY = RNG.poisson(FRAME.a / 2), {"reliability": {0: 0.8}}
-# Each estimator with its y, and an output that does not depend on the columns' units.
+# For each estimator, an output that does not depend on the columns' units.
 CASES = {
-    "mixture": (ds.DSMixture(2), None, "predict_proba"),
-    "normal": (ds.DSMinDisparity(), None, "mahalanobis"),
-    "gamma": (ds.DSMinDisparity("gamma"), None, "predict"),
-    "deconvolution": (ds.DSDeconvolution(**NOISY), None, "score_samples"),
-    "linear": (ds.DSErrorsInVariables(**NOISY), COUNTS, "predict"),
-    "poisson": (ds.DSErrorsInVariables(family="poisson", **NOISY), COUNTS, "predict"),
-    "logistic": (ds.DSErrorsInVariablesClassifier(**NOISY), COUNTS > 2, "predict_proba"),
-    "survival": (ds.DSBivariateSurvival(), RNG.random((120, 2)) < 0.7, "survival_function"),
+    "mixture": "predict_proba",
+    "normal": "mahalanobis",
+    "gamma": "predict",
+    "deconvolution": "score_samples",
+    "linear": "predict",
+    "poisson": "predict",
+    "logistic": "predict_proba",
+    "survival": "survival_function",
 }
 WITH_SCALES = [name for name in CASES if name != "survival"]
 
 
-def fit(name, X):
-    estimator, y, _ = CASES[name]
-    return clone(estimator).fit(X, None if y is None else y[: len(X)])
-
-
 def output(name, X):
-    values = getattr(fit(name, X), CASES[name][2])(X)
+    values = getattr(fit(name, X), CASES[name])(X)
     return values - values.mean() if name == "deconvolution" else values
 
 
@@ -96,4 +86,4 @@ def test_more_columns_than_rows_are_refused(name):
 @pytest.mark.parametrize("name", CASES)
 def test_reordered_columns_are_refused(name):
     with pytest.raises(ValueError, match="order"):
-        getattr(fit(name, FRAME), CASES[name][2])(FRAME[["b", "a"]])
+        getattr(fit(name, FRAME), CASES[name])(FRAME[["b", "a"]])

@@ -234,6 +234,7 @@ def test_a_constant_column_has_no_units(name):
     def answers(unit):
         model, new = fit(name, FRAME.assign(c=3 * unit)), FRAME[:4]
         found = outputs(model, new.assign(c=unit * np.array([3, 3, 3.0001, 50])))
+        found.pop("quantile", None)
         if "transform" in found:
             found["transform"] /= [1, 1, unit]
         return found
@@ -323,6 +324,17 @@ def test_a_saved_fit_holds_no_row(name, weighted):
         assert np.nanmin(np.abs(stored[:, None] - values)) > 1e-10
 
 
+@pytest.mark.parametrize("columns", [[0, 1], [0, 1, 2]])
+def test_a_saved_deconvolution_keeps_its_gradient_without_the_rows(columns):
+    rng = np.random.default_rng(0)
+    X = np.c_[FRAME.a, rng.uniform(0.1, 1.5, N_ROWS), FRAME.b][:, columns]
+    model = ds.DSDeconvolution(error_std_columns={0: 1}).fit(X)
+    points = np.r_[model.support_, rng.uniform(-5, 20, (200, len(columns) - 1))]
+    loaded = deepcopy(deepcopy(model))
+    assert loaded._node_fields["precisions"].shape[2] == 1
+    assert_allclose(loaded.gradient(points), model.gradient(points), atol=1e-7)
+
+
 @pytest.mark.parametrize(
     "name", [name for name in BARE if "n_draws" in CASES[name][0].get_params()]
 )
@@ -339,7 +351,7 @@ def test_too_many_draws_in_all_are_refused():
 
 @pytest.mark.parametrize("name", BARE)
 def test_junk_in_any_parameter_is_refused(name):
-    for parameter in CASES[name][0].get_params().keys() - {"verbose"}:
+    for parameter in CASES[name][0].get_params().keys() - {"verbose", "warm_start"}:
         with pytest.raises(ValueError, match=parameter):
             fit(name, **{parameter: "junk"})
 

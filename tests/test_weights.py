@@ -49,7 +49,7 @@ def test_whole_numbers_can_be_declared_sampling_weights(name):
 def test_equal_sampling_weights_are_no_weights(name):
     found, expected = outputs(fit(name, weights=np.full(N_ROWS, 999.5))), outputs(fit(name))
     for method in expected:
-        assert_allclose(found[method], expected[method], rtol=1e-2 if name == "mixture" else 1e-6)
+        assert_allclose(found[method], expected[method], rtol=1e-6, atol=1e-12)
 
 
 @pytest.mark.parametrize("name", WITH_SUMMARY)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
+from numbers import Integral
 from threading import Lock
 from typing import Generic, TypeVar
 
@@ -56,6 +57,8 @@ _ONE_BLAS_THREAD = SharedContext(_one_blas_thread)
 @contextmanager
 def block_threads(n_jobs: int | None) -> Iterator[int]:
     """Hold the BLAS to one thread. Yield `n_jobs`, or if None the threads that the BLAS had."""
+    if not isinstance(n_jobs, Integral | None) or n_jobs == 0:
+        raise ValueError(f"n_jobs must be None, or an integer other than 0; got {n_jobs!r}.")
     with _ONE_BLAS_THREAD.entered() as allowed:
         yield min(allowed or 1, _MOST) if n_jobs is None else effective_n_jobs(n_jobs)
 

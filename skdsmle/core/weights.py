@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from skdsmle.core.parameters import check_option
 from skdsmle.core.reading import read_numbers
-from skdsmle.core.rows import Rows
+from skdsmle.core.rows import Rows, systematic_sample
 
 WEIGHT_TYPES = ("auto", "frequency", "sampling")
 
@@ -81,7 +81,7 @@ class Weights:
         return float(self.values.sum())
 
     def discounted(self, factors: np.ndarray) -> Self:
-        """The weights of rows that count only in part."""
+        """The weights of rows that count in part, or for several."""
         return replace(self, values=self.values * factors, squares=self.squares * factors)
 
     def summed(self, groups: np.ndarray, n_groups: int) -> Self:
@@ -90,6 +90,13 @@ class Weights:
             np.bincount(groups, own, n_groups) for own in [self.values, self.squares]
         )
         return replace(self, values=values, squares=squares)
+
+    def thinned(self, size: int) -> tuple[np.ndarray, Self]:
+        """At most `size` evenly picked rows, with weights under which they stand for all."""
+        if len(self.values) <= size:
+            return np.arange(len(self.values)), self
+        picks, counts = systematic_sample(np.cumsum(self.values), size)
+        return picks, self[picks].discounted(counts * self.total / size / self.values[picks])
 
     def distinct(self, X: np.ndarray) -> tuple[Rows, Self]:
         """The distinct rows of `X` that have weight, in a fixed order, and their weights."""

@@ -10,12 +10,14 @@ from sklearn.base import TransformerMixin
 from skdsmle.core.header import Column, column_names
 from skdsmle.core.parameters import RandomState, as_seed, check_option
 from skdsmle.core.reading import read_numbers
+from skdsmle.core.state import State
 from skdsmle.core.threads import block_threads
 from skdsmle.core.weights import check_weights
 from skdsmle.distributions.discrete import Discrete
 from skdsmle.measurement_error import state
 from skdsmle.measurement_error.base import MeasurementErrorEstimator
 from skdsmle.measurement_error.npmle.fit import SOLVERS, deconvolution_h, fit_atoms, log_likelihood
+from skdsmle.measurement_error.npmle.lattice import on_lattice
 from skdsmle.measurement_error.npmle.nodes import smoothed_likelihood
 from skdsmle.measurement_error.npmle.posteriors import Denoiser
 from skdsmle.measurement_error.sample import Sample
@@ -171,6 +173,14 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[Sample]):
         if len(given) != len(own):
             raise ValueError(f"input_features should have length equal to {len(own)}.")
         return model.renamed(given)
+
+    def __getstate__(self) -> State:
+        saved = super().__getstate__()
+        # Nodes that each have their own error stand for single rows, which a file should not hold.
+        if "_node_fields" in saved and saved["_node_fields"]["precisions"].shape[2] > 1:
+            nodes = on_lattice(state.load_nodes(self._node_fields), self._denoiser.mixing)
+            saved["_node_fields"] = state.store_nodes(nodes)
+        return saved
 
     def _prepare(
         self, X: ArrayLike, y: ArrayLike | None, sample_weight: ArrayLike | None

@@ -219,7 +219,7 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
         """Return the free parameters, with standard errors and intervals of level 1 - `alpha`.
 
         The errors are the estimator's sandwich under the fitted mixture, so they assume normal
-        components. `bootstrap` does not. Under sampling weights the meat is that of the rows.
+        components. `bootstrap` does not. Sampling weights scale each by its design effect.
         """
         check_is_fitted(self, "means_")
         return summarise(

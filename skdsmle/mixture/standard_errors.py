@@ -16,7 +16,12 @@ from skdsmle.core.weights import Weights
 from skdsmle.distributions.gaussians import Gaussians, normalise
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.inference import Summary
-from skdsmle.inference.sandwich import influence_covariance, sandwich, transform_covariance
+from skdsmle.inference.sandwich import (
+    influence_covariance,
+    matched_to_model,
+    sandwich,
+    transform_covariance,
+)
 from skdsmle.inference.summary import check_variances
 from skdsmle.mixture.bandwidth import variance_floors
 from skdsmle.mixture.layout import Layout
@@ -26,6 +31,7 @@ from skdsmle.smoothing.sobol import sobol_levels
 MAX_PARAMETERS = 3000
 _MAX_SIGMA_COLUMNS = 15
 _WORK = 2**30  # draws times squared parameters, where that leaves enough draws
+_LEAST_SAMPLED = 10_000  # rows, which give a design effect to a few percent
 
 
 def summarise(
@@ -72,7 +78,7 @@ def summarise(
 def sampling_covariance(
     mixture: Mixture, layout: Layout, kernel_covariance: np.ndarray, rows: Rows, weights: Weights
 ) -> np.ndarray | None:
-    """The sandwich with the rows' own meat, since sampling weights may depend on the values."""
+    """The sandwich with the rows' design effects, as sampling weights may depend on the values."""
     if layout.n_parameters > MAX_PARAMETERS:
         return None
     kernel = _as_stored(kernel_covariance, layout)
@@ -106,17 +112,22 @@ def _covariance(
     for block in slices(len(shares), max(size // 16, 1)):
         slopes = scores(smoothed, layout, points[:, block])
         bread += slopes * shares[block] @ slopes.T
-    if sample is None:
-        points, weights = about_means(mixture.covariances), Weights.frequencies(n_rows * shares)
-    else:
-        points, weights = sample[0].values().T[kept], sample[1]
-    meat = _meat(smoothed, layout, kernel, points, weights) / n_rows
-
     # The last free weight is one less the others.
     n_weights = len(layout.weights)
     summed = np.r_[np.eye(n_weights - 1), -np.ones((1, n_weights - 1))] if n_weights else np.eye(0)
     jacobian = block_diag(summed, np.eye(size - summed.shape[1]))
-    return transform_covariance(sandwich(bread, meat, n_rows), jacobian)
+
+    def under(points: np.ndarray, weights: Weights) -> np.ndarray:
+        meat = _meat(smoothed, layout, kernel, points, weights) / n_rows
+        return transform_covariance(sandwich(bread, meat, n_rows), jacobian)
+
+    modelled = under(about_means(mixture.covariances), Weights.frequencies(n_rows * shares))
+    if sample is None:
+        return modelled
+    picks, weights = sample[1].thinned(max(len(shares), _LEAST_SAMPLED))
+    points = sample[0].values().T[kept][:, picks]
+    as_frequencies = under(points, Weights.frequencies(weights.values))
+    return matched_to_model(under(points, weights), np.diag(as_frequencies), np.diag(modelled))
 
 
 def _meat(

@@ -12,6 +12,7 @@ from skdsmle.core.base import SmoothedEstimator
 from skdsmle.core.header import Header
 from skdsmle.core.parameters import (
     RandomState,
+    as_seed,
     check_flag,
     check_number,
     check_option,
@@ -228,6 +229,7 @@ class DSBivariateSurvival(SmoothedEstimator[Pairs]):
         check_number(self.max_iter, "max_iter")
         check_option(self.integration, "integration", ("auto", "grid"))
         check_flag(self.refine, "refine")
+        as_seed(self.random_state)  # which refuses now what `sample` would
         times, weights = self._read_training(X, sample_weight)
         return Pairs.from_arrays(times, read_events(y, times, self.fitted_header()), weights.values)
 

@@ -62,16 +62,22 @@ def test_a_nested_search_gets_routed_weights_and_groups(name):
     )
 
 
-@pytest.mark.parametrize(
-    ("scaler", "fit", "score"), [(False, True, True), (True, False, True), ("w", "w", False)]
-)
-def test_aliases_and_declined_weights_are_respected(scaler, fit, score):
+@pytest.mark.parametrize(("scaler", "fit"), [(False, True), (True, False)])
+def test_a_step_may_decline_weights(scaler, fit):
     pipeline = make_pipeline(
         StandardScaler().set_fit_request(sample_weight=scaler),
-        DSMixture().set_fit_request(sample_weight=fit).set_score_request(sample_weight=score),
+        DSMixture().set_fit_request(sample_weight=fit).set_score_request(sample_weight=True),
     )
-    params = {"w" if fit == "w" else "sample_weight": WEIGHTS}
+    params = {"sample_weight": WEIGHTS}
     assert_allclose(
         nested_scores(BandwidthSearch(pipeline, h_grid=[0.2], cv=2), None, params),
         nested_scores(GridSearchCV(pipeline, {"dsmixture__h": [0.2]}, cv=2), None, params),
+    )
+
+
+def test_weights_may_have_an_alias_and_a_score_may_decline_them():
+    model = DSMixture().set_fit_request(sample_weight="w").set_score_request(sample_weight=False)
+    assert_allclose(
+        nested_scores(BandwidthSearch(model, h_grid=[0.2], cv=2), None, {"w": WEIGHTS}),
+        nested_scores(GridSearchCV(model, {"h": [0.2]}, cv=2), None, {"w": WEIGHTS}),
     )
