@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from skdsmle.core.algebra import Full
+from skdsmle.core.floats import LARGEST_LOG, TINY
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.distributions.normal import normal_log_density
 
@@ -36,7 +37,7 @@ class Gaussians:
     def log_peaks(self) -> np.ndarray:
         """The log of each weighted component at its own mean."""
         log_determinants = -2 * np.log(self.algebra.variances(self.whiteners)).sum(axis=-1)
-        log_weights = np.log(np.maximum(self.mixture.weights, np.finfo(float).tiny))
+        log_weights = np.log(np.maximum(self.mixture.weights, TINY))
         return log_weights + normal_log_density(0.0, log_determinants, self.mixture.means.shape[-1])
 
     @cached_property
@@ -116,7 +117,7 @@ def monomials(points: np.ndarray, algebra: Full, dtype: DTypeLike = np.float64) 
 
 
 def normalise(
-    log_terms: np.ndarray, weights: np.ndarray | float = 1.0, *, least: float = -700.0
+    log_terms: np.ndarray, weights: np.ndarray | float = 1.0, *, least: float = -LARGEST_LOG
 ) -> np.ndarray:
     """Overwrite log terms with responsibilities times `weights`. Return the log densities.
 

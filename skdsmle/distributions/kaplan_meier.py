@@ -1,24 +1,31 @@
 """The product-limit estimate for one column."""
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 
-_FOLLOWED = 0.15  # so about 2% of the pairs, or more, are followed to both limits
 
+@dataclass(frozen=True)
+class KaplanMeier:
+    """The weight that fails, and that is censored, at each of a run of increasing times."""
 
-def kaplan_meier(failures: np.ndarray, exits: np.ndarray) -> np.ndarray:
-    """Return 1, and then the survival after each of a run of increasing times.
+    failures: np.ndarray
+    censorings: np.ndarray
 
-    `exits` counts failures and censorings. A row censored at a time is still at risk there.
-    """
-    at_risk = np.cumsum(exits[::-1])[::-1]
-    hazards = np.divide(failures, at_risk, out=np.zeros(len(exits)), where=at_risk > 0)
-    return np.r_[1.0, np.cumprod(1 - hazards)]
+    @classmethod
+    def of(cls, places: np.ndarray, events: np.ndarray, weights: np.ndarray) -> Self:
+        """`places` has each row's rank among the distinct times, and `events` is boolean."""
+        return cls(np.bincount(places, weights * events), np.bincount(places, weights * ~events))
 
+    @property
+    def at_risk(self) -> np.ndarray:
+        """A row censored at a time is still at risk there."""
+        return np.cumsum((self.failures + self.censorings)[::-1])[::-1]
 
-def follow_up(times: np.ndarray, events: np.ndarray, weights: np.ndarray) -> float:
-    """The time at which the chance of being uncensored becomes too small, or else infinity."""
-    levels, places = np.unique(times, return_inverse=True)
-    uncensored = kaplan_meier(
-        np.bincount(places, weights * (events == 0)), np.bincount(places, weights)
-    )
-    return float(np.r_[levels, np.inf][np.count_nonzero(uncensored[1:] >= _FOLLOWED)])
+    @property
+    def survival(self) -> np.ndarray:
+        """1, and then the survival after each time."""
+        at_risk = self.at_risk
+        hazards = np.divide(self.failures, at_risk, out=np.zeros(len(at_risk)), where=at_risk > 0)
+        return np.r_[1.0, np.cumprod(1 - hazards)]

@@ -2,18 +2,21 @@
 
 import numpy as np
 
+SPARSE = 8  # possible keys for each one in use, past which sorting beats counting
+_LARGEST_KEY = 2**62
+
 
 def cell_labels(points: np.ndarray) -> np.ndarray:
     """Number the occupied cells from 0, and return each point's number. Points are columns."""
     keys, n_keys = np.zeros(points.shape[1], dtype=np.int64), 1
     for column in np.floor(points + 0.5):
         places = column - column.min()
-        if (places.max() + 1) * n_keys > 2**62:
+        if (places.max() + 1) * n_keys > _LARGEST_KEY:
             places, keys = _ranks(places), _ranks(keys)
             n_keys = int(keys.max()) + 1
         keys += n_keys * places.astype(np.int64)
         n_keys *= int(places.max()) + 1
-    if n_keys > 8 * len(keys):
+    if n_keys > SPARSE * len(keys):
         return _ranks(keys)
     return (np.cumsum(np.bincount(keys) > 0) - 1)[keys]
 

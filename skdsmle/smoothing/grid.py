@@ -3,13 +3,20 @@
 import numpy as np
 
 from skdsmle.core.rows import slices
+from skdsmle.smoothing.cells import SPARSE
 
 # With a spacing of one kernel sd the trapezoid rule errs by exp(-2 pi^2), and the normal mass
 # beyond five spacings is of the same order.
 _TAPS = np.arange(-5, 7)
+_LEAST_MASS = 1e-8  # of the lightest row's weight, which is that error again
+
+# Binning. The kernel takes over the variance that is lost, so the cells can be wide.
 _BIN_WIDTHS = {1: 1 / 32, 2: 1 / 2, 3: 1 / 2}
-_WINDOW_CELLS = 2**20
-_MIN_ROWS_TO_BIN = 4096
+_MIN_ROWS_TO_BIN = 4096  # fewer are spread on the grid as quickly as they are binned
+_WINDOW_CELLS = 2**20  # in one dense window
+_N_PROBES = 512  # rows that place a window
+_PADDING = 8  # cells, so that a window about tied probes still holds their neighbours
+_LEAST_SAVING = 0.03  # of the rows; after a window that merges fewer, the rest are scattered
 MAX_COLUMNS = max(_BIN_WIDTHS)
 
 
@@ -26,7 +33,7 @@ def bin_points(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.
         kept_points.append(centroids)
         kept_weights.append(masses)
         lost += scatter
-        crowded = len(outside) + len(masses) < 0.97 * len(weights)
+        crowded = len(outside) + len(masses) < (1 - _LEAST_SAVING) * len(weights)
         points, weights = points[:, outside], weights[outside]
         if not crowded:
             break
@@ -42,10 +49,10 @@ def _bin_window(
 ) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
     n_columns, n_points = points.shape
     width = _BIN_WIDTHS[n_columns]
-    probe = points[:, :: n_points // 512] / width
+    probe = points[:, :: n_points // _N_PROBES] / width
     reach = _WINDOW_CELLS ** (1 / n_columns) / 2
     near = probe[:, np.abs(probe - probe[:, [probe.shape[1] // 2]]).max(axis=0) < reach]
-    margin = np.minimum(np.ptp(near, axis=1) / 2 + 8, reach / 4)
+    margin = np.minimum(np.ptp(near, axis=1) / 2 + _PADDING, reach / 4)
     corner = np.floor(near.min(axis=1) - margin)
     shape = (near.max(axis=1) + margin - corner).astype(np.intp) + 1
     strides = np.cumprod(np.r_[1.0, shape[:-1]])
@@ -106,14 +113,14 @@ def spread_on_grid(
         all_keys.append(keys)
         all_masses.append(masses)
     keys, masses = _add_up(np.concatenate(all_keys), np.concatenate(all_masses))
-    felt = masses > 1e-8 * weights.min()
+    felt = masses > _LEAST_MASS * weights.min()
     places = np.array(np.unravel_index(keys[felt], shape))
     return np.array([line[place] for line, place in zip(lines, places, strict=True)]), masses[felt]
 
 
 def _add_up(keys: np.ndarray, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Total the masses of equal keys, without sorting where the keys are dense."""
-    if keys.max() > 8 * len(keys):
+    if keys.max() > SPARSE * len(keys):
         distinct, labels = np.unique(keys, return_inverse=True)
         return distinct, np.bincount(labels, masses)
     totals = np.bincount(keys, masses)

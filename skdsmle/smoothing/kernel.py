@@ -20,7 +20,10 @@ Shape = Literal["full", "diag", "spherical"]
 
 MAX_FULL_COLUMNS = 1000
 _NO_UNITS = 1e-6  # the variance given to a constant column, as in GaussianMixture
-_MAX_REACH = 1e13
+_MAX_REACH = 1e13  # local sds in a column's range, which leaves float64 three digits of one
+_DEPENDENT = 1e-10  # of a collinear column's variance: the part that is taken as its own
+_RIDGE = 1e-13  # of each variance, just over the rounding in a covariance
+_ASYMMETRY = 1e-6  # in a correlation, as from float32
 
 
 @dataclass(frozen=True)
@@ -141,7 +144,7 @@ class Scale:
         """For each dropped column, a small variance that gives it a density. For the others, 0."""
         implied = self.columns.restore_covariance(self.local, diagonal=self.local.ndim == 1)
         implied = _variances(implied)
-        variances = np.where(implied > 0, 1e-10 * implied, _NO_UNITS)
+        variances = np.where(implied > 0, _DEPENDENT * implied, _NO_UNITS)
         variances[self.columns.kept] = 0
         return variances
 
@@ -243,7 +246,7 @@ def is_positive_definite(covariance: np.ndarray) -> bool:
     if covariance.ndim == 1 or variances.min() <= 0:
         return bool(variances.min() > 0)
     correlation = covariance / np.outer(np.sqrt(variances), np.sqrt(variances))
-    symmetric = np.allclose(correlation, correlation.T, atol=1e-6)
+    symmetric = np.allclose(correlation, correlation.T, atol=_ASYMMETRY)
     return symmetric and bool(np.linalg.eigvalsh(correlation)[0] > 0)
 
 
@@ -268,5 +271,5 @@ def _conform(covariance: np.ndarray, shape: Shape) -> np.ndarray:
     variances = _variances(covariance)
     if shape == "spherical":
         return np.full_like(variances, variances.mean())
-    ridge = np.where(variances > 0, 1e-13 * variances, _NO_UNITS)
+    ridge = np.where(variances > 0, _RIDGE * variances, _NO_UNITS)
     return covariance + (np.diag(ridge) if shape == "full" else ridge)

@@ -3,16 +3,39 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri
 
 from skdsmle.core.rows import systematic_sample
 from skdsmle.smoothing import grid
 
 INTEGRATIONS = ("auto", "grid", "sigma_points", "monte_carlo", "laplace")
 MAX_GRID_NODES = 10**7
+
+# Which rule.
 _CHEAP = 16_000  # so few nodes that a better rule costs little
-_POOL = 2**14  # offsets are drawn once, and reused in turn along the rows
-_N_ROTATIONS = 64
+_GRID_COLUMNS = 2  # in more, the grid outnumbers the rows
+_GRID_NODES_PER_ROW = 3  # what sigma points cost in one column
+_NARROW = 0.1  # a kernel size under which sigma points are as good as the grid
+_CHEAP_IF_NARROW = 4000
+
+# How many pairs of draws. One adds about kernel_size^2 to the relative variance of a covariance.
+_ADDED_VARIANCE = 0.1  # what is accepted of that
+_MOST_NEEDED_PAIRS = 8
+_MOST_SPARE_PAIRS = 64  # where rows are so few that more pairs are cheap
+_CHEAP_COLUMNS = 20  # past these, a node's cost grows as their square
+
+# Offsets are drawn once, and reused in turn along the rows.
+_POOL = 2**14
+_POOL_BUDGET = 2**20  # numbers
+_N_ROTATIONS = 64  # of the sigma points' axes
+_DRAWS_TO_WHITEN = 8  # for each column; whitening fewer would distort them
+
+# A frequent row is split until no copy outweighs an equal share among so many centres.
+_LEAST_CENTRES = 512
+_HEAVY = 4  # or until it has this many times the mean weight, if that is less
+
+# Thinning.
+_FAR = 6  # kernel sds past the sample's range and half as much again
+_FAR_SHARE = 4  # far centres may add one part in so many to the sample
 
 
 @dataclass(frozen=True)
@@ -96,7 +119,7 @@ def make_nodes(
             f"{n_columns}. Use 'auto'."
         )
     variance = 1.0
-    if integration == "grid" or (integration == "auto" and n_columns <= 2):
+    if integration == "grid" or (integration == "auto" and n_columns <= _GRID_COLUMNS):
         points, frequencies, lost = grid.bin_points(points, frequencies)
         variance += lost
         size = grid.grid_size(points)
@@ -105,8 +128,8 @@ def make_nodes(
                 f"The grid would have about {size:,} nodes; the limit is {MAX_GRID_NODES:,}. "
                 "Raise h, or use integration='auto'."
             )
-        # Sigma points are as good as the grid under a narrow kernel, and may be fewer.
-        affordable = max(3 * len(frequencies), _CHEAP if kernel_size > 0.1 else 4000)
+        cheap = _CHEAP if kernel_size > _NARROW else _CHEAP_IF_NARROW
+        affordable = max(_GRID_NODES_PER_ROW * len(frequencies), cheap)
         if integration == "grid" or size <= affordable:
             points, masses = grid.spread_on_grid(points, frequencies, variance)
             return Nodes(points, masses / masses.sum())
@@ -131,10 +154,9 @@ def nodes_about(
     if integration == "sigma_points" or (integration == "auto" and few):
         return sigma_point_nodes(points, weights, rng, variance)
     if n_draws is None:
-        # A pair of draws adds about kernel_size^2 to the relative variance of a covariance.
-        wanted = min(int(10 * kernel_size**2) + 1, 8)
-        spare = cheap * min(1, 20 / n_columns) ** 2 / (2 * len(weights))
-        n_draws = 2 * max(wanted, min(int(spare), 64))
+        needed = min(int(kernel_size**2 / _ADDED_VARIANCE) + 1, _MOST_NEEDED_PAIRS)
+        spare = cheap * min(1, _CHEAP_COLUMNS / n_columns) ** 2 / (2 * len(weights))
+        n_draws = 2 * max(needed, min(int(spare), _MOST_SPARE_PAIRS))
     return monte_carlo_nodes(points, weights, n_draws, rng, variance)
 
 
@@ -147,7 +169,7 @@ def sigma_point_nodes(
     """
     n_columns, n_centres = centres.shape
     n_nodes = 2 * n_columns + 1
-    pool = int(np.clip(2**20 // (n_columns * n_nodes), 1, n_centres))
+    pool = int(np.clip(_POOL_BUDGET // (n_columns * n_nodes), 1, n_centres))
     gaussians = rng.standard_normal((min(pool, _N_ROTATIONS), n_columns, n_columns))
     axes = np.linalg.qr(gaussians).Q.transpose(1, 2, 0) * np.sqrt((n_columns + 2) * variance)
     offsets = np.concatenate([np.zeros_like(axes[:, :1]), axes, -axes], axis=1)
@@ -166,12 +188,10 @@ def monte_carlo_nodes(
     """Draw from the kernel about each centre (Seo 2007, section 5.1), in antithetic pairs."""
     n_columns, n_centres = centres.shape
     n_pairs = -(-n_draws // 2)
-    pool = int(np.clip(min(_POOL, 2**20 // n_columns) // n_pairs, 1, n_centres))
+    pool = int(np.clip(min(_POOL, _POOL_BUDGET // n_columns) // n_pairs, 1, n_centres))
     size = n_pairs * pool
-    # A Latin hypercube gives each column the normal's own quantiles.
-    quantiles = ndtri((np.arange(size) + 0.5) / size) if size > 1 else np.ones(1)
-    draws = rng.permuted(np.tile(quantiles, (n_columns, 1)), axis=1)
-    if size >= 8 * n_columns:
+    draws = rng.standard_normal((n_columns, size))
+    if size >= _DRAWS_TO_WHITEN * n_columns:
         draws = np.linalg.inv(np.linalg.cholesky(draws @ draws.T / size)) @ draws
     draws *= np.sqrt(variance / np.mean(draws**2))
     draws = draws.reshape(n_columns, n_pairs, pool)
@@ -183,7 +203,7 @@ def _split_heavy(
     points: np.ndarray, frequencies: np.ndarray, total: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Repeat frequent rows, so that no one set of offsets carries much of the weight."""
-    most = max(1.0, total / max(len(frequencies) / 4, 512))
+    most = max(1.0, total / max(len(frequencies) / _HEAVY, _LEAST_CENTRES))
     if frequencies.max() <= most:
         return points, frequencies / total
     copies = np.ceil(frequencies / most).astype(np.intp)
@@ -196,15 +216,15 @@ def _sample_with_outliers(
     """Sample the bulk by weight, and separately whatever lies far outside that sample."""
     picks, counts = systematic_sample(np.cumsum(weights), size)
     sample = points.take(picks, axis=1)
-    margin = np.ptp(sample, axis=1) / 2 + 6
+    margin = np.ptp(sample, axis=1) / 2 + _FAR
     low, high = sample.min(axis=1) - margin, sample.max(axis=1) + margin
     is_far = np.zeros(len(weights), dtype=bool)
     for column in np.flatnonzero((points.min(axis=1) < low) | (points.max(axis=1) > high)):
         is_far |= (points[column] < low[column]) | (points[column] > high[column])
     far = np.flatnonzero(is_far)
     far_weights = weights[far]
-    if len(far) > size // 4:
-        chosen, far_counts = systematic_sample(np.cumsum(far_weights), size // 4)
+    if len(far) > size // _FAR_SHARE:
+        chosen, far_counts = systematic_sample(np.cumsum(far_weights), size // _FAR_SHARE)
         far, far_weights = far[chosen], far_counts * (far_weights.sum() / far_counts.sum())
     bulk_weights = counts * ((1 - far_weights.sum()) / size)
     return np.hstack([sample, points[:, far]]), np.r_[bulk_weights, far_weights]

@@ -5,6 +5,13 @@ import numpy as np
 from skdsmle.core.rows import Rows
 
 _HEAP_RATIO = 5  # a value this much more frequent than both neighbours is a heap
+_ALONE = 2  # a heap so many times its own width from the rest is a value in its own right
+
+# A lattice.
+_SHORT_GAP = 0.25  # the quantile of the gaps that is one step, even where most points are empty
+_SPAN = (0.1, 0.9)  # the quantiles between which steps are counted, clear of outliers
+_OFF_LATTICE = 0.01  # steps, more than float32 or a change of units would move a value
+_MOST_STRAYS = 0.1  # of the weight
 
 
 def rounding_variance(rows: Rows, *, hide_heaps: bool = True) -> np.ndarray:
@@ -15,23 +22,37 @@ def rounding_variance(rows: Rows, *, hide_heaps: bool = True) -> np.ndarray:
     rather see a heap of ties for what it is, and does not `hide_heaps`.
     """
     values, weights = rows.sample.values(), rows.sample.weights
-    steps = np.array([_step(column, weights, hide_heaps) for column in values.T])
+    steps = np.array([_tie_width(column, weights, hide_heaps) for column in values.T])
     centred = values - np.average(values, axis=0, weights=weights)
     floor = np.minimum(steps**2 / 4, np.average(centred**2, axis=0, weights=weights))
     # A column that varies too rarely to do so in the sample is an indicator of that rarity.
     return np.where(np.ptp(values, axis=0) > 0, floor, (rows.high - rows.low) ** 2 / len(values))
 
 
-def _step(column: np.ndarray, weights: np.ndarray, hide_heaps: bool) -> float:
-    levels, labels = np.unique(column, return_inverse=True)
-    if len(levels) == 1:
+def lattice_step(levels: np.ndarray, counts: np.ndarray) -> float:
+    """The spacing of a lattice that holds nearly all of some sorted, tied values, or else 0.
+
+    The lattice passes through the most frequent value.
+    """
+    if len(levels) <= 2 or counts.max() <= 1:
         return 0.0
+    pairs = np.minimum(counts[1:], counts[:-1])
+    step = np.quantile(np.diff(levels), _SHORT_GAP, weights=pairs, method="inverted_cdf")
+    # A span of many steps measures one more exactly than a single gap does.
+    span = np.ptp(np.quantile(levels, _SPAN, weights=counts, method="inverted_cdf")) or step
+    step = span / max(np.round(span / step), 1)
+    places = (levels - levels[counts.argmax()]) / step
+    is_stray = np.abs(places - np.round(places)) > _OFF_LATTICE
+    return float(step) if counts[is_stray].sum() < _MOST_STRAYS * counts.sum() else 0.0
+
+
+def _tie_width(column: np.ndarray, weights: np.ndarray, hide_heaps: bool) -> float:
+    """The width that a typical tie stands for: the step of any rounding, or more for a heap."""
+    levels, labels = np.unique(column, return_inverse=True)
     counts = np.bincount(labels, weights)
+    if len(levels) == 1 or counts.max() <= 1:
+        return 0.0
     gaps = np.diff(levels)
-    # Fine rounding leaves few ties, but shows as a smallest gap that recurs.
-    lattice = gaps.min() if np.count_nonzero(gaps < 1.0001 * gaps.min()) > 2 else 0.0
-    if counts.max() <= 1:
-        return float(lattice)
     radii = np.minimum(np.r_[np.inf, gaps], np.r_[gaps, np.inf])
     neighbours = np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0])
     heaps = np.flatnonzero(counts > _HEAP_RATIO * neighbours)
@@ -44,7 +65,7 @@ def _step(column: np.ndarray, weights: np.ndarray, hide_heaps: bool) -> float:
     radii[heaps] = np.where(np.isfinite(widths), widths, radii[heaps])
     radii[counts <= 1] = 0
     # Weighting by tied pairs lets one large heap speak for its column, and a stray duplicate not.
-    return float(max(lattice, np.quantile(radii, 0.5, weights=counts**2, method="inverted_cdf")))
+    return float(np.quantile(radii, 0.5, weights=counts**2, method="inverted_cdf"))
 
 
 def _width_above(levels: np.ndarray, counts: np.ndarray, heaps: np.ndarray) -> np.ndarray:
@@ -60,6 +81,5 @@ def _width_above(levels: np.ndarray, counts: np.ndarray, heaps: np.ndarray) -> n
     wanted = np.minimum(counts[heaps], (cumulative[-1] - cumulative[heaps]) / 2)
     few = np.sqrt(wanted) + 1
     near = width_of(few)
-    # A heap that stands alone is a value in its own right, and not its neighbours rounded.
-    alone = levels[first] - levels[heaps] > 2 * near
+    alone = levels[first] - levels[heaps] > _ALONE * near
     return np.where(alone, near, np.minimum(width_of(wanted), near * (wanted + 1) / few))

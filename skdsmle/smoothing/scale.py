@@ -4,8 +4,23 @@ import numpy as np
 from scipy.special import gammainc, gammaincinv
 
 _N_PAIRS = 8192
-# The wider middle stages let the metric take the data's shape.
+_PAIR_BUDGET = 2**23  # numbers, which only very wide data exceed
+_LEAST_PAIRS = 256
+
+# The share of the pairs that counts as close. The wider middle stages let the metric take the
+# data's shape.
 _FRACTIONS = (0.05, 0.1, 0.2, 0.1, 0.05, 0.05)
+_FIRST_FRACTION = 0.02  # in each column alone, which keeps far clusters apart from the start
+
+# For each column of a full covariance. Fewer close pairs, or pairs from fewer rows, would find a
+# flat direction by chance.
+_ROWS_NEEDED = 2
+_PAIRS_NEEDED = 20
+_SINGULAR = 1e-14  # a ratio of eigenvalues that is rounding error
+
+# Close pairs stop at a gap between clusters.
+_INNER = 1 / 20  # of the close pairs: these lie within clusters even if there are hundreds
+_GAP = 10  # times the squared distance that a normal would have, going by the inner pairs
 
 
 def local_covariance(
@@ -20,14 +35,12 @@ def local_covariance(
         return np.diag(local_covariance(values, weights, rounding, diagonal=True))
     differences = _pair_differences(values, weights, rounding)
     n_pairs = differences.shape[1]
-    # Starting from each column's own closest pairs keeps far clusters apart from the first stage.
     sizes = np.sort(np.abs(differences), axis=1)
     n_zero = (sizes == 0).sum(axis=1)
-    units = sizes[np.arange(n_columns), np.minimum(n_zero + (n_pairs - n_zero) // 50, n_pairs - 1)]
+    places = n_zero + (_FIRST_FRACTION * (n_pairs - n_zero)).astype(np.intp)
+    units = sizes[np.arange(n_columns), np.minimum(places, n_pairs - 1)]
     differences /= np.where(units > 0, units, 1.0)[:, None]
-    # Too few pairs, or pairs from too few rows, would find a flat direction by chance.
-    n_needed = 1 if diagonal else n_columns
-    least = max(2 * n_needed / n_rows, 20 * n_needed / n_pairs)
+    least = (1 if diagonal else n_columns) * max(_ROWS_NEEDED / n_rows, _PAIRS_NEEDED / n_pairs)
 
     covariance = np.ones(n_columns) if diagonal else np.eye(n_columns)
     whitened = differences
@@ -44,7 +57,7 @@ def local_covariance(
             continue
         trimmed = closest @ closest.T
         eigenvalues, axes = np.linalg.eigh(trimmed)
-        if eigenvalues[0] > 1e-14 * eigenvalues[-1]:
+        if eigenvalues[0] > _SINGULAR * eigenvalues[-1]:
             covariance = trimmed
             whitened = (axes / np.sqrt(eigenvalues)).T @ differences
     return covariance * (units**2 if diagonal else np.outer(units, units))
@@ -52,11 +65,11 @@ def local_covariance(
 
 def _is_close(distances: np.ndarray, fraction: float, least: float, n_columns: int) -> np.ndarray:
     """Pick the closest `fraction` of the pairs, or fewer if that would reach across a wide gap."""
-    inner = min(max(fraction / 20, least), fraction)
+    inner = min(max(_INNER * fraction, least), fraction)
     places = (np.array([inner, fraction]) * len(distances)).astype(int)
     near, far = np.partition(distances, places)[places]
     normal_ratio = gammaincinv(n_columns / 2, fraction) / gammaincinv(n_columns / 2, inner)
-    return distances <= (min(far, 10 * normal_ratio * near) if near > 0 else far)
+    return distances <= (min(far, _GAP * normal_ratio * near) if near > 0 else far)
 
 
 def _pair_differences(values: np.ndarray, weights: np.ndarray, rounding: np.ndarray) -> np.ndarray:
@@ -64,7 +77,7 @@ def _pair_differences(values: np.ndarray, weights: np.ndarray, rounding: np.ndar
     n_rows, n_columns = values.shape
     # A fixed seed makes the kernel a function of the data alone.
     rng = np.random.default_rng(0)
-    n_pairs = int(np.clip(2**23 // n_columns, 256, _N_PAIRS))
+    n_pairs = int(np.clip(_PAIR_BUDGET // n_columns, _LEAST_PAIRS, _N_PAIRS))
     # No row may take so many of the draws that it meets only itself.
     chances = np.minimum(weights, weights.sum() - weights.max() + weights.min())
     draws = np.repeat(np.arange(n_rows), rng.multinomial(2 * n_pairs, chances / chances.sum()))

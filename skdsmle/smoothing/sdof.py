@@ -14,8 +14,9 @@ from skdsmle.core.rows import Rows, slices
 from skdsmle.core.weights import Weights
 from skdsmle.smoothing.kernel import Kernel, Scale
 
-EXACT_ROWS = 4096
+EXACT_ROWS = 4096  # whose pairs take a few hundredths of a second
 FITTED_ROWS = 1024  # for `sdof_`, which must cost little beside a fit
+_SURPLUS = 8  # evenly spaced rows for each that is then picked at random
 
 
 def spectral_dof(
@@ -66,7 +67,7 @@ def kernel_dof(rows: Rows, kernel: Kernel | None, max_rows: int = EXACT_ROWS) ->
         return np.inf
     if len(rows) > max_rows:
         # Evenly spaced rows have too few close pairs, so the last picks are made at random.
-        rows = rows.thinned(8 * max_rows)
+        rows = rows.thinned(_SURPLUS * max_rows)
         order = np.random.default_rng(0).permutation(len(rows))
         rows = replace(rows, index=rows.index[order], weights=rows.weights[order]).thinned(max_rows)
     points = np.ascontiguousarray(kernel.whiten_rows(rows).T)

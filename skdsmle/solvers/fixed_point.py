@@ -11,10 +11,28 @@ import numpy as np
 
 from skdsmle.solvers.solution import Report, Solution
 
-_MEMORY = 12
+_MEMORY = 12  # past steps; five take a quarter more iterations on flat objectives
 _MEMORY_BUDGET = 2**22  # numbers in one array of past steps
-_PATIENCE = 50  # rounds
 _NEAR = 1e-2  # while plain steps gain more than this, no quadratic model is worth having
+
+# The length of a step, as a multiple of the quasi-Newton one.
+_GROWTH = 3  # and its inverse after a failure
+_LONGEST = 1e4
+_FORGET_AFTER = 2  # failures, after which the map's own step is the safer one
+
+# What counts as no loss.
+_SLACK = 0.3  # of the tolerance
+_ROUNDING = 1e-14  # of the objective
+
+# When to stop.
+_CALM_ROUNDS = 2  # one calm round may be a pause near a saddle
+_NEGLIGIBLE = 1e-2  # of the tolerance: an expected gain that needs no second look
+_MOST_FAILURES = (
+    _FORGET_AFTER + 6
+)  # only rounding keeps the map's step, cut six times, from gaining
+_PATIENCE = 50  # rounds on a ridge, which can be so flat that it has no top worth the name
+_STALL = 1000  # tolerances: a gain over so many rounds that is next to nothing
+_LARGEST_STALL = 1e-5  # so that a loose tolerance does not take a slow climb for a ridge
 
 
 @dataclass(frozen=True)
@@ -55,15 +73,13 @@ class Ascent:
     def restart(self, apply: Map, tol: float) -> None:
         """Go on with a similar map, keeping the curvature learnt so far."""
         self._apply, self.tol = apply, tol
-        self._stall = min(1000 * tol, 1e-5)
+        self._stall = min(_STALL * tol, _LARGEST_STALL)
         update = apply(self.points)
         self.points, self.objectives = update.points, update.objectives
         self._steps, self._gradients = update.steps, update.gradients
         n_starts = len(self.points)
-        self._lengths, self._tols = (
-            np.ones(n_starts),
-            np.maximum(np.full(n_starts, tol), update.errors),
-        )
+        self._lengths = np.ones(n_starts)
+        self._tols = np.maximum(np.full(n_starts, tol), update.errors)
         self._failures, self._calm = np.zeros((2, n_starts), dtype=int)
         self.gains = np.full(n_starts, np.inf)
         self.converged = np.zeros(n_starts, dtype=bool)
@@ -90,9 +106,9 @@ class Ascent:
     def solutions(self) -> list[Solution[np.ndarray]]:
         """Where each start stands."""
         return [
-            Solution(point, trace[-1], float(promise), len(trace) - 1, bool(converged))
-            for point, trace, promise, converged in zip(
-                self.points, self.traces, self.promises, self.converged, strict=True
+            Solution(point, trace[-1], float(expected), len(trace) - 1, bool(converged))
+            for point, trace, expected, converged in zip(
+                self.points, self.traces, self.expected_gains, self.converged, strict=True
             )
         ]
 
@@ -101,23 +117,19 @@ class Ascent:
         active = np.flatnonzero(~self.converged)
         trial = self._apply(self.points[active] + self._directions[active])
         gains = trial.objectives - self.objectives[active]
-        slack = 0.3 * self._tols[active] + 1e-14 * np.abs(trial.objectives)
+        slack = _SLACK * self._tols[active] + _ROUNDING * np.abs(trial.objectives)
         accepted = gains >= -slack
         curved = self._remember(active, trial, gains)
 
         moved, stuck = active[accepted], active[~accepted]
-        self.points[moved], self.objectives[moved] = (
-            trial.points[accepted],
-            trial.objectives[accepted],
-        )
-        self._steps[moved], self._gradients[moved] = (
-            trial.steps[accepted],
-            trial.gradients[accepted],
-        )
+        self.points[moved] = trial.points[accepted]
+        self.objectives[moved] = trial.objectives[accepted]
+        self._steps[moved] = trial.steps[accepted]
+        self._gradients[moved] = trial.gradients[accepted]
         self.gains[moved] = gains[accepted]
         self._tols[moved] = np.maximum(np.full(len(active), self.tol), trial.errors)[accepted]
         # Where the objective curves upwards, as near a saddle, longer steps are safe.
-        longer = np.minimum(3 * np.maximum(self._lengths[moved], 1 / 3), 1e4)
+        longer = np.clip(_GROWTH * self._lengths[moved], 1, _LONGEST)
         self._lengths[moved] = np.where(curved[accepted] | (gains[accepted] > _NEAR), 1.0, longer)
         self._failures[moved] = 0
         if len(stuck):
@@ -126,7 +138,6 @@ class Ascent:
         for start in active.tolist():
             trace = self.traces[start]
             trace.append(float(self.objectives[start]))
-            # A ridge can be so flat that it has no top worth the name.
             if len(trace) > _PATIENCE and trace[-1] - trace[-1 - _PATIENCE] < self._stall:
                 self.converged[start] = self.tol > 0
 
@@ -144,10 +155,10 @@ class Ascent:
         return curved
 
     def _retreat(self, stuck: np.ndarray) -> None:
-        """Shorten the step; after two failures forget the past and take the map's own step."""
+        """Shorten the step, and if that fails too forget the past."""
         self._failures[stuck] += 1
-        self._lengths[stuck] = np.minimum(self._lengths[stuck], 1) / 3
-        self._forget(stuck[self._failures[stuck] == 2])
+        self._lengths[stuck] = np.minimum(self._lengths[stuck], 1) / _GROWTH
+        self._forget(stuck[self._failures[stuck] == _FORGET_AFTER])
 
     def _forget(self, starts: np.ndarray) -> None:
         self._moves[starts] = self._gradient_falls[starts] = self._step_falls[starts] = 0
@@ -163,12 +174,12 @@ class Ascent:
             self._forget(downhill)
             directions[downhill], slopes[downhill] = self._steps[downhill], plain[downhill]
         self._directions = directions * self._lengths[:, None]
-        self.promises = np.maximum(slopes, plain) * np.maximum(self._lengths, 1) / 2
+        self.expected_gains = np.maximum(slopes, plain) * np.maximum(self._lengths, 1) / 2
 
-        calm = (self.promises < self._tols) & (self.gains < self._tols)
+        calm = (self.expected_gains < self._tols) & (self.gains < self._tols)
         self._calm[active] = np.where(calm[active], self._calm[active] + 1, 0)
-        # Only rounding keeps the map's own step, cut short six times, from gaining.
-        reached = (self._calm >= 2) | (self.promises < 1e-2 * self._tols) | (self._failures >= 8)
+        reached = (self._calm >= _CALM_ROUNDS) | (self.expected_gains < _NEGLIGIBLE * self._tols)
+        reached |= self._failures >= _MOST_FAILURES
         self.converged |= reached & (self.tol > 0)
 
     def _quasi_newton(self) -> np.ndarray:

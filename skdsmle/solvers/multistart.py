@@ -9,6 +9,8 @@ from skdsmle.solvers.solution import Report
 
 _GRACE = 2  # rounds before any start is judged
 _HORIZON = 12  # a start is given up if this many more rounds at its pace would not suffice
+_LEVEL = 5  # tolerances, within which two converged starts may be at one optimum
+_SETTLING = 10  # tolerances a round, under which a start will not pull away again
 
 
 def race(
@@ -32,7 +34,9 @@ def race(
         merits = ascent.objectives - penalty(ascent.points)
         if done < _GRACE:
             continue
-        pace = np.where(ascent.converged, 0, np.maximum(np.abs(ascent.gains), ascent.promises))
+        pace = np.where(
+            ascent.converged, 0, np.maximum(np.abs(ascent.gains), ascent.expected_gains)
+        )
         hopeful = merits + _HORIZON * pace >= max(merits.max() - margin, target)
         ranking = ranked(merits, ascent.tol, pace)
         ranking = ranking[hopeful[ranking]]
@@ -51,7 +55,7 @@ def race(
 def ranked(merits: np.ndarray, tol: float, pace: np.ndarray | None = None) -> np.ndarray:
     """Order starts by merit, leaving out each that is settling level with the one before it."""
     ranking = np.argsort(-merits, kind="stable")
-    repeats = merits[ranking[:-1]] - merits[ranking[1:]] <= 5 * tol
+    repeats = merits[ranking[:-1]] - merits[ranking[1:]] <= _LEVEL * tol
     if pace is not None:
-        repeats &= pace[ranking[1:]] <= 10 * tol
+        repeats &= pace[ranking[1:]] <= _SETTLING * tol
     return np.concatenate([ranking[:1], ranking[1:][~repeats]])

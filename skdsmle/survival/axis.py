@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from scipy.special import erf
 
-from skdsmle.distributions.kaplan_meier import kaplan_meier
+from skdsmle.distributions.kaplan_meier import KaplanMeier
 
 RANK_VARIANCE = 1 / 4 - 2 / np.pi**2  # of untied events, on this scale
 MAX_CELLS = 192
@@ -20,6 +20,7 @@ _CELLS_PER_ROOT = 1.4
 _ATOMS_PER_ROOT = 16
 _LEAST_CELLS = 24
 _LEAST_ATOMS = 256
+_NEGLIGIBLE = 1e-12  # of a kernel's peak; products of far tails would be slow, subnormal numbers
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,8 @@ class Axis:
     @classmethod
     def from_column(cls, times: np.ndarray, events: np.ndarray, weights: np.ndarray) -> Self:
         levels, level_of_row = np.unique(times, return_inverse=True)
-        failures = np.bincount(level_of_row, weights * events)
-        censorings = np.bincount(level_of_row, weights * ~events)
-        survival = kaplan_meier(failures, failures + censorings)
+        curve = KaplanMeier.of(level_of_row, events, weights)
+        failures, censorings, survival = curve.failures, curve.censorings, curve.survival
         edges = _rank_scale(np.r_[0, np.cumsum(failures)])
         ranks = (edges[:-1] + edges[1:]) / 2
 
@@ -90,8 +90,7 @@ class Axis:
         if deviation > 0:
             centres = (self.edges[:-1] + self.edges[1:]) / 2
             chances = np.diff(erf((self.edges[:, None] - centres) / deviation / 2**0.5), axis=0)
-            # Products of far tails would be subnormal numbers, which are slow.
-            chances[chances < 1e-12 * chances.max(axis=0, initial=0)] = 0
+            chances[chances < _NEGLIGIBLE * chances.max(axis=0, initial=0)] = 0
             moves[:n_ranked, :n_ranked] = chances / chances.sum(axis=0)
         return moves
 

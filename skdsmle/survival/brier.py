@@ -8,11 +8,11 @@ may depend on each other in any way, and the ratio is itself a product of two Ka
 
 import numpy as np
 
-from skdsmle.distributions.kaplan_meier import kaplan_meier
+from skdsmle.distributions.kaplan_meier import KaplanMeier
 from skdsmle.survival.axis import Axis
 from skdsmle.survival.distribution import JointDistribution
 
-_LEVELS = (np.arange(16) + 0.5) / 16
+_LEVELS = (np.arange(16) + 0.5) / 16  # of the events; each costs a pass over the rows
 
 
 def scoring_times(axis: Axis) -> np.ndarray:
@@ -25,7 +25,7 @@ def scoring_times(axis: Axis) -> np.ndarray:
 
 
 def brier_score(
-    law: JointDistribution,
+    distribution: JointDistribution,
     grid: tuple[np.ndarray, np.ndarray],
     times: np.ndarray,
     events: np.ndarray,
@@ -35,7 +35,7 @@ def brier_score(
     if max(map(len, grid)) == 1:  # a fit that saw no event has no point to be scored at
         return np.nan
     points = np.stack(np.meshgrid(*grid, indexing="ij"), axis=-1)
-    predicted = law.survival(points.reshape(-1, 2)).reshape(points.shape[:2])
+    predicted = distribution.survival(points.reshape(-1, 2)).reshape(points.shape[:2])
     outliving = np.array(
         [
             _outliving(grid, times, events, weights),
@@ -62,8 +62,8 @@ def _survival(
     levels, places = np.unique(times, return_inverse=True)
     passed, curves = np.searchsorted(levels, points, side="right"), []
     for weights in samples:
-        exits = np.bincount(places, weights)
-        curve = kaplan_meier(np.bincount(places, weights * events), exits)[passed]
-        anybody_left = passed <= np.flatnonzero(exits).max(initial=-1)
+        estimate = KaplanMeier.of(places, events, weights)
+        curve = estimate.survival[passed]
+        anybody_left = passed <= places.max(where=weights > 0, initial=-1)
         curves.append(np.where(anybody_left | (curve == 0), curve, np.nan))
     return np.array(curves)

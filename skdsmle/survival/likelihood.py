@@ -11,7 +11,8 @@ from skdsmle.survival.axis import Axis
 from skdsmle.survival.pairs import Pairs
 
 TINY = 1e-100  # keeps 0 / 0 at 0 for outcomes that neither the data nor the model have
-_PRIOR_PAIRS = 1.0
+_PRIOR_PAIRS = 1.0  # as few as will place the mass on which the data are silent
+_ROUNDING = 1e-14  # in a sum over the table, relative to it
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def maximise(
             objectives=np.array([objective]),
             steps=(np.sqrt(updated) - roots).reshape(1, -1),
             gradients=(2 * size * (updated - masses) / roots).reshape(1, -1),
-            errors=1e-14 * abs(float(objective)),
+            errors=_ROUNDING * abs(float(objective)),
         )
 
     (solution,) = ascend(apply, np.sqrt(independent).reshape(1, -1), tol, max_iter, report)

@@ -7,13 +7,16 @@ import numpy as np
 
 from skdsmle.core.columns import find_columns
 from skdsmle.core.rows import Rows
-from skdsmle.distributions.kaplan_meier import follow_up
+from skdsmle.distributions.kaplan_meier import KaplanMeier
 from skdsmle.smoothing.kernel import Scale
 from skdsmle.survival.axis import RANK_VARIANCE, Axis
 from skdsmle.survival.tables import excess_over_independence, share_in_step, tail_sums
 
 _H_AT_ONE_EVENT = 0.5
-_LEAST_UNEXPLAINED = 1e-3
+_H_RATE = -2 / 3  # the bias from dependent censoring is of order h, and must fall faster than noise
+_LEAST_UNEXPLAINED = 1e-3  # so that equal times still get a kernel
+_CONSTANT = 1e-20  # a variance of ranks that is rounding error
+_FOLLOWED = 0.15  # so about 2% of the pairs, or more, are followed to both limits
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Pairs:
         columns = find_columns(ranks, drop_constant=False, drop_collinear=False)
         scale = Scale(ranks, columns, "diag", np.full(2, RANK_VARIANCE), np.zeros(2))
         limits = [
-            follow_up(*column, rows.weights) for column in zip(times.T, events.T, strict=True)
+            _follow_up(*column, rows.weights) for column in zip(times.T, events.T, strict=True)
         ]
         return cls((first, second), counts / rows.total, rows.total, scale, np.array(limits))
 
@@ -73,15 +76,18 @@ class Pairs:
         return excess_over_independence(first[:, None], second, in_step)
 
     def automatic_h(self) -> float:
-        """Shrink with the events, and with the spread of one rank given the other.
-
-        The rate makes the bias from dependent censoring times, of order h, fall faster than
-        sampling error.
-        """
+        """Shrink with the events, and with the spread of one rank given the other."""
         rows = self.scale.rows
         covariance = np.cov(rows.values().T, aweights=rows.weights, bias=True)
         variances = np.diag(covariance)
-        explained = covariance[0, 1] ** 2 / variances.prod() if variances.min() > 1e-20 else 0.0
+        explained = covariance[0, 1] ** 2 / variances.prod() if variances.min() > _CONSTANT else 0.0
         n_events = max(np.mean([axis.failures.sum() for axis in self.axes]), 1)
         unexplained = max(1 - explained, _LEAST_UNEXPLAINED)
-        return float(_H_AT_ONE_EVENT * unexplained * n_events ** (-2 / 3))
+        return float(_H_AT_ONE_EVENT * unexplained * n_events**_H_RATE)
+
+
+def _follow_up(times: np.ndarray, events: np.ndarray, weights: np.ndarray) -> float:
+    """The time at which the chance of being uncensored becomes too small, or else infinity."""
+    levels, places = np.unique(times, return_inverse=True)
+    uncensored = KaplanMeier.of(places, events == 0, weights).survival
+    return float(np.r_[levels, np.inf][np.count_nonzero(uncensored[1:] >= _FOLLOWED)])

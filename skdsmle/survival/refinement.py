@@ -12,11 +12,15 @@ from skdsmle.survival.likelihood import TINY, Observation
 from skdsmle.survival.pairs import Pairs
 from skdsmle.survival.tables import tail_sums
 
-_DEVIATIONS = np.geomspace(0.005, 0.32, 10)
-_N_STEPS = 8
 _N_EXACT_STEPS = 4  # enough to undo a wide kernel, and too few to reach the unsmoothed maximiser
-_N_BALANCING_STEPS = 20
-_LEAST_AT_RISK = 4.5  # rows, with fewer of which a corner says nothing of the error
+
+# One denoised version.
+_N_STEPS = 8  # from independence, which restore the broad dependence and not yet the noise
+_N_BALANCING_STEPS = 20  # which bring the margins back to Kaplan-Meier's
+
+# The average over versions.
+_DEVIATIONS = np.geomspace(0.005, 0.32, 10)  # from the finest cell to a third of the rank scale
+_LEAST_DEVIATION = 0.5  # cells; a narrower kernel moves next to nothing
 _TEMPERATURE = 0.015  # of the noise in the dependence
 _HOPELESS = 20  # temperatures above the least risk
 
@@ -54,8 +58,8 @@ def _average_over_kernels(pairs: Pairs, masses: np.ndarray) -> np.ndarray:
     continuously with the data.
     """
     survival, at_risk = tail_sums(masses)[1:, 1:], pairs.at_risk
-    # Each corner between cells counts by its mass under independence, if it goes uncensored.
-    weights = pairs.independent * (at_risk > _LEAST_AT_RISK)
+    # Each corner between cells counts by its mass under independence.
+    weights = pairs.independent
     precisions = weights * at_risk / (survival + TINY)
     noises = _conditional_variances(masses, weights), _conditional_variances(masses.T, weights.T)
     temperature = _TEMPERATURE * (noises[0].sum() + noises[1].sum())
@@ -63,7 +67,7 @@ def _average_over_kernels(pairs: Pairs, masses: np.ndarray) -> np.ndarray:
         return masses
 
     versions, risks = [masses], [0.0]
-    for deviation in _DEVIATIONS[_DEVIATIONS * max(masses.shape) > 0.5]:
+    for deviation in _DEVIATIONS[_DEVIATIONS * max(masses.shape) > _LEAST_DEVIATION]:
         kernels = [axis.kernel(deviation) for axis in pairs.axes]
         versions.append(denoise(masses, *kernels))
         removed = survival - tail_sums(versions[-1])[1:, 1:]

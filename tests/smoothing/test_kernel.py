@@ -31,9 +31,9 @@ def test_local_covariance_ignores_the_distance_between_clusters():
 
 def test_rounding_floor_is_a_quarter_of_the_squared_step():
     X = np.random.default_rng(0).normal(0, 3, (3000, 4))
-    X[:, 1], X[:, 2], X[:, 3] = X[:, 1].round(), X[:, 2].round(1), X[:, 3].round(3)
+    X[:, 1], X[:, 2], X[:, 3] = X[:, 1].round(), X[:, 2].round(1), X[:, 3].round(2)
     X[0] = X[1] = X[np.abs(X[:, 0]).argmax()]
-    assert_allclose(scale_of(X).rounding, [0, 1 / 4, 1e-2 / 4, 1e-6 / 4], rtol=1e-6)
+    assert_allclose(scale_of(X).rounding, [0, 1 / 4, 1e-2 / 4, 1e-4 / 4], rtol=1e-6)
 
 
 def test_only_the_automatic_scale_has_a_floor_and_it_does_not_grow_with_h():

@@ -10,6 +10,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from skdsmle.core.rows import Rows
 from skdsmle.distributions.families import Family
+from skdsmle.smoothing.rounding import lattice_step
 
 _WINDOW = 40  # robust sds about the median; each tail beyond is one cell
 _REACH = 6  # of the kernel, in its sds
@@ -40,8 +41,7 @@ class Column:
         _check_values(values, family, name)
         cumulative = np.r_[0, np.cumsum(weights)]
         cumulative /= cumulative[-1]
-        anchor = values[weights.argmax()]
-        step = _rounding_step(values, weights, anchor) if weights.max() > 1 else 0.0
+        step, anchor = lattice_step(values, weights), values[weights.argmax()]
         return cls(family, values, cumulative, rows.total, step, anchor)
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
@@ -145,19 +145,6 @@ def _count(column: Column, edges: np.ndarray, round_model: bool) -> tuple[np.nda
     if step:
         edges = anchor + step * (np.ceil((edges - anchor) / step) - 0.5)
     return edges, column.cumulative[np.searchsorted(column.values, edges)]
-
-
-def _rounding_step(values: np.ndarray, weights: np.ndarray, anchor: float) -> float:
-    """The spacing of a lattice that holds nine tenths of the weight, or 0."""
-    gaps = np.diff(values)
-    step = np.quantile(
-        gaps, 0.25, weights=np.minimum(weights[1:], weights[:-1]), method="inverted_cdf"
-    )
-    # A span of many steps measures one more exactly than a single gap does.
-    span = np.ptp(np.quantile(values, [0.1, 0.9], weights=weights, method="inverted_cdf")) or step
-    step = span / max(np.round(span / step), 1)
-    misses = np.abs(((values - anchor) / step + 0.5) % 1 - 0.5) > 0.01
-    return float(step) if len(values) > 2 and weights[misses].sum() < 0.1 * weights.sum() else 0.0
 
 
 def _check_values(values: np.ndarray, family: Family, name: str) -> None:

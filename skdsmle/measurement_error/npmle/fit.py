@@ -10,31 +10,40 @@ from skdsmle.distributions.normal import normal_log_density
 from skdsmle.measurement_error.sample import Sample
 from skdsmle.smoothing.cells import cell_labels
 from skdsmle.solvers.npmle.em import slide
-from skdsmle.solvers.npmle.gradient_function import NodeLikelihood, PeakFinder
-from skdsmle.solvers.npmle.solve import MAX_ATOMS, STEPS, solve_mixing
+from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
+from skdsmle.solvers.npmle.peaks import PeakFinder
+from skdsmle.solvers.npmle.solve import FIRST_SPACING, MAX_ATOMS, STEPS, solve_mixing
 from skdsmle.solvers.solution import Solution
 
 SOLVERS = (*STEPS, "thesis")
-# By the number of smoothed columns: h at 200 rows, and the least h.
+_THESIS_TOL = 1e-2  # of `tol`, which for the other solvers bounds a gradient and not a gain
+
+# By the number of smoothed columns: h at `_USUAL_ROWS`, and the least h.
 _H_RULES = {1: (0.03, 0.002), 2: (0.1, 0.03), 3: (0.2, 0.15)}
-_MOST_CELLS = 200  # cells two sds wide that hold rows; the fit has two or three atoms for each
-_WIDEST = 1.0
+_H_PER_COLUMN = 0.1  # both of those, in more columns
+_USUAL_ROWS = 200
+
+# The fit has two or three atoms for each cell that holds rows, and h grows until those are few.
+_FREE_CELLS = 60  # and the root of the rows besides, so that small data fit quickly
+_MOST_CELLS = 200
+_LEAST_CUT = 1.2  # of the cells at each try, so that tries are few
+_WIDEST = 1.0  # a kernel as wide as the data would leave nothing to resolve
 
 
 def deconvolution_h(sample: Sample) -> float:
     """Shrink the kernel at the rate that suits a density estimate, while the atoms stay few."""
     n_columns = len(sample.points)
-    usual, least = _H_RULES.get(n_columns, (n_columns / 10, n_columns / 10))
-    h = max(usual * (200 / sample.weights.sum()) ** (2 / (4 + n_columns)), least)
+    usual, least = _H_RULES.get(n_columns, (n_columns * _H_PER_COLUMN,) * 2)
+    h = max(usual * (_USUAL_ROWS / sample.weights.sum()) ** (2 / (4 + n_columns)), least)
     mean_error = weighted_mean(sample.errors, sample.weights)
-    most = min(60 + np.sqrt(sample.weights.sum()), _MOST_CELLS)
+    most = min(_FREE_CELLS + np.sqrt(sample.weights.sum()), _MOST_CELLS)
     # In one column the cells are those of outliers, which no kernel would merge.
     while h < _WIDEST and n_columns > 1:
         root = np.linalg.cholesky(sample.scale.kernel(h).covariance + mean_error)
-        n_cells = cell_labels(np.linalg.inv(root) @ sample.points / 2).max() + 1
+        n_cells = cell_labels(np.linalg.inv(root) @ sample.points / FIRST_SPACING).max() + 1
         if n_cells <= most:
             break
-        h = min(h * max(n_cells / most, 1.2) ** (2 / n_columns), _WIDEST)
+        h = min(h * max(n_cells / most, _LEAST_CUT) ** (2 / n_columns), _WIDEST)
     return h
 
 
@@ -72,7 +81,7 @@ def _thesis_scheme(
         )
     start = Discrete(sample.points, sample.weights / sample.weights.sum())
     n_noisy = len(sample.covariates.noisy)
-    solution = slide(likelihood, start, n_noisy, tol / 100, max_iter)
+    solution = slide(likelihood, start, n_noisy, _THESIS_TOL * tol, max_iter)
     mixing = solution.estimate
     peaks = PeakFinder(likelihood).find(mixing, likelihood.densities(mixing), thorough=True)
     return replace(solution, remaining_gain=max(float(peaks.heights[0]), 0.0))

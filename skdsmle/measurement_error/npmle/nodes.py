@@ -11,8 +11,10 @@ from skdsmle.smoothing.nodes import make_nodes, nodes_about
 from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
 
 _FEW_NODES = 3000  # more than these are merged
-_MOST_NODES = 8000
-_CELL_WIDTHS = {1: [1 / 16, 1 / 8, 1 / 4, 1 / 2], 2: [1 / 4, 1 / 2, 1]}  # in smoothed errors' sds
+_MOST_NODES = 8000  # and more than these are sampled
+# In smoothed errors' sds, by the number of columns. Finer cells would merge next to nothing.
+_CELL_WIDTHS = {1: [1 / 16, 1 / 8, 1 / 4, 1 / 2], 2: [1 / 4, 1 / 2, 1]}
+_WIDE_CELLS = [1 / 2, 1]  # in more columns
 _LOG_VARIANCE_STEP = 0.4  # per unit of cell width
 
 
@@ -45,7 +47,7 @@ def _few(
     points: np.ndarray, weights: np.ndarray, covariances: np.ndarray, rng: np.random.Generator
 ) -> NodeLikelihood:
     """Merge nodes in ever wider cells until few are left, and sample them if that fails."""
-    for width in _CELL_WIDTHS.get(len(points), [1 / 2, 1]):
+    for width in _CELL_WIDTHS.get(len(points), _WIDE_CELLS):
         if len(weights) > _FEW_NODES:
             points, weights, covariances = _merged(points, weights, covariances, width)
     if len(weights) > _MOST_NODES:

@@ -1,9 +1,10 @@
-"""What a discrete law of the true covariates says of new rows."""
+"""What a discrete distribution of the true covariates says of new rows."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from skdsmle.core.floats import LARGEST_LOG
 from skdsmle.core.rows import slices
 from skdsmle.core.stacks import invert, of_rows, times
 from skdsmle.core.threads import map_blocks
@@ -16,7 +17,8 @@ from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
 
 _REACH = 9.0  # sds, beyond which all atoms together add under exp(-40)
 _LONELY = -12.0  # a log sum beside which that would show
-_FEW_ATOMS = 50
+_FEW_ATOMS = 50  # up to which sorting the rows costs more than it saves
+_NEAR_SHARE = 1 / 16  # of the atoms: about so many are within reach of a block of sorted rows
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ def _posterior(
         terms = nodes.exponents(mixing.atoms[:, atoms])
         largest = terms.max(axis=0)
         terms -= largest
-        sums = moments[:, atoms] @ np.exp(np.maximum(terms, -700, out=terms), out=terms)
+        sums = moments[:, atoms] @ np.exp(np.maximum(terms, -LARGEST_LOG, out=terms), out=terms)
         return np.vstack([np.log(sums[0]) + largest, sums[1:] / sums[0]])
 
     def of_block(rows: np.ndarray) -> np.ndarray:
@@ -88,7 +90,7 @@ def _posterior(
         return results
 
     order = np.argsort(points[-1]) if len(mixing) > _FEW_ATOMS else np.arange(points.shape[1])
-    blocks = [order[block] for block in slices(len(order), max(len(mixing) // 16, 4))]
+    blocks = [order[block] for block in slices(len(order), max(int(_NEAR_SHARE * len(mixing)), 4))]
     results = np.empty((len(moments), len(order)))
     results[:, order] = np.hstack(list(map_blocks(of_block, blocks, n_threads)))
     return results[0], results[1:]

@@ -8,15 +8,17 @@ from skdsmle.solvers.fixed_point import Update, ascend
 from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
 from skdsmle.solvers.solution import Solution
 
+_SETTLED = 1e-13  # a gain of g leaves gradients near the root of g, which must be under any `tol`
+_MOST_STEPS = 200  # after which a new atom does more good than further steps
+_LEAST_LOG_WEIGHT = -60  # against the largest, so that every weight keeps a finite logarithm
 
-def settle(
-    likelihood: NodeLikelihood, mixing: Discrete, tol: float, max_iter: int = 200
-) -> Discrete:
+
+def settle(likelihood: NodeLikelihood, mixing: Discrete) -> Discrete:
     """Move all atoms and weights to a local maximum."""
     n_columns, n_atoms = mixing.atoms.shape
 
     def unpack(vector: np.ndarray) -> Discrete:
-        weights = softmax(np.maximum(vector[:n_atoms], vector[:n_atoms].max() - 60))
+        weights = softmax(np.maximum(vector[:n_atoms], vector[:n_atoms].max() + _LEAST_LOG_WEIGHT))
         return Discrete(vector[n_atoms:].reshape(n_atoms, n_columns).T, weights)
 
     def apply(vectors: np.ndarray) -> Update:
@@ -31,7 +33,7 @@ def settle(
         )
 
     start = np.r_[np.log(mixing.weights), mixing.atoms.T.ravel()]
-    return unpack(ascend(apply, start[None], tol, max_iter)[0].estimate)
+    return unpack(ascend(apply, start[None], _SETTLED, _MOST_STEPS)[0].estimate)
 
 
 def slide(

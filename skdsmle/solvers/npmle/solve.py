@@ -12,17 +12,21 @@ from skdsmle.distributions.discrete import Discrete
 from skdsmle.solvers.npmle import classical_steps
 from skdsmle.solvers.npmle.constrained_newton import constrained_newton
 from skdsmle.solvers.npmle.em import settle
-from skdsmle.solvers.npmle.gradient_function import NodeLikelihood, PeakFinder, Peaks
+from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
+from skdsmle.solvers.npmle.peaks import PeakFinder, Peaks
 from skdsmle.solvers.solution import Solution
 
 Step = Callable[[NodeLikelihood, Discrete, Peaks], Discrete]
-MAX_ATOMS = 2500
+
+MAX_ATOMS = 2500  # a Newton step takes the cube of their number
+FIRST_SPACING = 2.0  # sds between the first atoms, so that every node is near one
+_SAME_ATOM = 1e-3  # sds; EM is slow to join atoms that are so near
+_LEAST_WEIGHT = 1e-16  # a smaller one changes no sum
 
 
 def _then_em(step: Step, likelihood: NodeLikelihood, mixing: Discrete, peaks: Peaks) -> Discrete:
-    tol = max(1e-4 * min(peaks.heights[0], 0.01) ** 2, 1e-15)
-    mixing = settle(likelihood, step(likelihood, mixing, peaks), tol)
-    return _merged(likelihood, mixing.kept(mixing.weights > 1e-16), 1e-3)
+    mixing = settle(likelihood, step(likelihood, mixing, peaks))
+    return _merged(likelihood, mixing.kept(mixing.weights > _LEAST_WEIGHT))
 
 
 STEPS: dict[str, Step] = {
@@ -45,7 +49,7 @@ def solve_mixing(
 
     No distribution gains more than the highest gradient, so that is the `remaining_gain`.
     """
-    mixing = likelihood.cover(2.0)
+    mixing = likelihood.cover(FIRST_SPACING)
     if len(mixing) > MAX_ATOMS:
         raise ValueError(
             f"The fit would need about {len(mixing):,} atoms; the limit is {MAX_ATOMS:,}. Raise h, "
@@ -66,10 +70,10 @@ def solve_mixing(
     return Solution(mixing, likelihood.objective(densities), height, iteration, height <= tol)
 
 
-def _merged(likelihood: NodeLikelihood, mixing: Discrete, distance: float) -> Discrete:
+def _merged(likelihood: NodeLikelihood, mixing: Discrete) -> Discrete:
     """Replace atoms that nearly coincide by their centroid."""
     pairs = KDTree((likelihood.metric @ mixing.atoms).T).query_pairs(
-        distance, output_type="ndarray"
+        _SAME_ATOM, output_type="ndarray"
     )
     links = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(mixing), len(mixing)))
     return mixing.merged(connected_components(links, directed=False)[1])
