@@ -18,6 +18,15 @@ Function = Callable[[np.ndarray], np.ndarray]
 
 _RATIO_LIMITS = (1e-8, 1e12)  # of data to model; delta carries no more digits than this
 _EMPTY = 0.2  # the ratio under which a C that is infinite for an empty cell goes on as a line
+_NEAR_EMPTY = (1e-12, 1e-6)  # ratios at which that is tested
+_UNBOUNDED = 5  # the rise of C between them; the slowest infinite C, the logarithm, rises by 14
+_STEP = 1e-4  # of a central difference, relative to the ratio
+_LEAST_WEIGHT = 1e-4  # a smaller one is 0: none is small enough for a row a billion sds away
+_LARGEST_LOG_MASS = 50  # of a trial model at a node, which keeps the sums finite
+_COVERING = 2  # a model that describes half of the data is this many times too high there
+# Checking a user's C.
+_CONCAVE = 1e-6  # a fall in its slope, relative to its curvature, that rounding cannot explain
+_SMOOTH = 0.1  # how far two narrow second differences may disagree if it has a curvature at 0
 
 
 def _kullback_leibler(delta: np.ndarray) -> np.ndarray:
@@ -89,14 +98,14 @@ class Disparity:
     @cached_property
     def _least_ratio(self) -> float:
         """Where C is left for its tangent. Otherwise one empty cell would decide the fit."""
-        nearer, near = self.function(np.array([1e-12, 1e-6]) - 1)
-        return _EMPTY if nearer - near > 5 else _RATIO_LIMITS[0]
+        nearer, near = self.function(np.array(_NEAR_EMPTY) - 1)
+        return _EMPTY if nearer - near > _UNBOUNDED else _RATIO_LIMITS[0]
 
     def value_and_adjustment(self, ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """C and A. The derivative is a central difference, so that C need not have one."""
         at = np.clip(ratios, self._least_ratio, _RATIO_LIMITS[1])
-        below, value, above = self.function(np.multiply.outer([1 - 1e-4, 1, 1 + 1e-4], at) - 1)
-        slope = (above - below) / 2e-4
+        below, value, above = self.function(np.multiply.outer([1 - _STEP, 1, 1 + _STEP], at) - 1)
+        slope = (above - below) / (2 * _STEP)
         return value + slope * (np.minimum(ratios / at, 1) - 1), slope - value
 
     @cached_property
@@ -114,8 +123,7 @@ class Disparity:
         """The trust in a row, (A + 1) / (delta + 1), held between 0 and 1."""
         ratios = np.exp(np.clip(log_ratios, *np.log(_RATIO_LIMITS)))
         weights = np.minimum((self.value_and_adjustment(ratios)[1] + 1) / ratios, 1)
-        # No weight is small enough for a row that lies a billion sds away.
-        return np.where(weights > 1e-4, weights, 0)
+        return np.where(weights > _LEAST_WEIGHT, weights, 0)
 
 
 @dataclass(frozen=True)
@@ -135,18 +143,20 @@ class Comparison:
     def __call__(self, log_model: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The disparity of each model, and its fall per unit of log model density at each node."""
         log_ratios = self.log_density - log_model
-        held = np.clip(log_ratios, *np.log(_RATIO_LIMITS))
-        ratios = np.exp(held)
+        clipped = np.clip(log_ratios, *np.log(_RATIO_LIMITS))
+        ratios = np.exp(clipped)
         values, adjustments = self.disparity.value_and_adjustment(ratios)
-        models = np.exp(np.minimum(self.log_masses - np.minimum(log_ratios, held), 50))
+        models = np.exp(
+            np.minimum(self.log_masses - np.minimum(log_ratios, clipped), _LARGEST_LOG_MASS)
+        )
         scores = models * (adjustments + self.constant)
         # Past the largest ratio the disparity goes on in line with the log ratio.
-        terms = models * (values - self.constant) + scores * np.maximum(log_ratios - held, 0)
+        terms = models * (values - self.constant) + scores * np.maximum(log_ratios - clipped, 0)
         return terms.sum(axis=-1) + self.constant, scores
 
     def coverage(self, log_model: np.ndarray) -> np.ndarray:
-        """The share of the data that each model, if doubled, would cover."""
-        excess = np.maximum(self.log_density - log_model - np.log(2), 0)
+        """The share of the data that each model, if raised by a factor, would cover."""
+        excess = np.maximum(self.log_density - log_model - np.log(_COVERING), 0)
         return np.exp(self.log_masses - excess).sum(axis=-1)
 
 
@@ -158,8 +168,8 @@ def _standardised(function: Function) -> Function:
         raise ValueError("disparity must map an array of residuals above -1 to finite values.")
     centre, slope = values[4], (values[5] - values[3]) / 2e-3
     wide, middle, narrow = (values[1:4] + values[7:4:-1] - 2 * centre) / deltas[1:4] ** 2
-    if wide <= 0 or np.diff(np.diff(values) / np.diff(deltas)).min() < -1e-6 * wide:
+    if wide <= 0 or np.diff(np.diff(values) / np.diff(deltas)).min() < -_CONCAVE * wide:
         raise ValueError("disparity must be a convex function of the residual, and not a line.")
     # A C with a kink or a flat at zero has no curvature there, so a wide secant sets its scale.
-    curvature = narrow if narrow > 0 and abs(middle / narrow - 1) < 0.1 else wide
+    curvature = narrow if narrow > 0 and abs(middle / narrow - 1) < _SMOOTH else wide
     return lambda delta: (function(delta) - centre - slope * delta) / curvature

@@ -10,6 +10,8 @@ from skdsmle.solvers.fixed_point import Map, ascend
 from skdsmle.solvers.solution import Report, Solution
 
 METHODS = ("doubly_smoothed", "data_smoothed", "weighted_likelihood")
+_FEW_ROWS = 100  # fewer make a ragged density, in which a robust fit would find false outliers
+_FEW_ROWS_RATE = 0.4  # that of Silverman's rule in one column
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,7 @@ class FitOptions:
     def automatic_h(self, fixed_h: float, n_columns: int, n_rows: float) -> float:
         """`fixed_h` if the model is smoothed too. If not, consistency needs h to fall with n."""
         if self.smooths_model:
-            # Few rows make a ragged density, in which a robust fit would find false outliers.
-            return fixed_h * max(1.0, (100 / n_rows) ** 0.4)
+            return fixed_h * max(1.0, (_FEW_ROWS / n_rows) ** _FEW_ROWS_RATE)
         return (4 / (n_columns + 2) / n_rows) ** (2 / (n_columns + 4))
 
     def descend(self, apply: Map, starts: np.ndarray) -> list[Solution[np.ndarray]]:

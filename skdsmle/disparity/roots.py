@@ -5,9 +5,11 @@ from typing import Self
 
 import numpy as np
 
+from skdsmle.core.floats import LARGEST_LOG
 from skdsmle.disparity.disparities import Disparity
 
-_LARGEST_LOG = 700.0  # whose exponential is finite
+_SAME_ROOT = 0.02  # in sds, about
+_MAJORITY = 0.5
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class RobustEstimate:
         cells: np.ndarray,
     ) -> Self:
         """`log_ratios` of data to model belong to cells, and `cells` has each row's."""
-        residuals = np.expm1(np.minimum(log_ratios, _LARGEST_LOG))
+        residuals = np.expm1(np.minimum(log_ratios, LARGEST_LOG))
         return cls(roots, covariance, residuals[cells], disparity.weights(log_ratios)[cells])
 
 
@@ -51,14 +53,16 @@ def choose_root(
     """Order the distinct roots: first the narrowest that covers half the data, then by objective.
 
     Under heavy contamination the lowest disparity belongs to a wide fit over all the rows.
-    `points` are the roots, in units in which a distance of 0.02 makes no difference.
+    `points` are the roots, in units in which a distance of `_SAME_ROOT` makes no difference.
     """
     distinct: list[int] = []
     for root in np.argsort(objectives, kind="stable"):
-        if all(np.abs(points[root] - points[other]).max(initial=0) > 0.02 for other in distinct):
+        if all(
+            np.abs(points[root] - points[other]).max(initial=0) > _SAME_ROOT for other in distinct
+        ):
             distinct.append(root)
     best = min(
-        (root for root in distinct if coverages[root] >= 0.5),
+        (root for root in distinct if coverages[root] >= _MAJORITY),
         key=widths.__getitem__,
         default=distinct[0],
     )

@@ -20,6 +20,8 @@ from skdsmle.smoothing.sobol import sobol_levels
 MAX_SUMMARY_COLUMNS = 75
 # Under sampling weights the fit must find the errors, and their cost grows as columns ** 4.
 MAX_SAMPLING_COLUMNS = 30
+_N_DRAWS = 2**12  # of the parameters, for the interval of a quantile
+_LARGEST_SHIFT = 3  # of a shape on its link's scale, past which a normal approximation says nothing
 
 
 def normal_vector_covariances(family: Family, scales: np.ndarray, n_rows: float) -> np.ndarray:
@@ -148,11 +150,13 @@ def quantile_summary(
     for margin, covariance in zip(product.margins, covariances, strict=True):
         family, params = margin.family, margin.params
         size = len(family.free)
-        normals = ndtri(sobol_levels(max(size, 1), 2**12)[:, :size])
+        normals = ndtri(sobol_levels(max(size, 1), _N_DRAWS)[:, :size])
         # A parameter that is not identified, such as t's df for normal data, moves no quantile.
         variances, axes = np.linalg.eigh(np.nan_to_num(covariance, posinf=0))
         shifts = normals * np.sqrt(np.maximum(variances, 0)) @ axes.T
-        shifts[:, family.is_shape] = np.clip(shifts[:, family.is_shape], -3, 3)
+        shifts[:, family.is_shape] = np.clip(
+            shifts[:, family.is_shape], -_LARGEST_SHIFT, _LARGEST_SHIFT
+        )
         varied = family.params((family.point(params) + shifts)[:, None])
         estimates.append(margin.quantiles(levels))
         draws.append(

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from skdsmle.core.algebra import Full
+from skdsmle.core.floats import LARGEST_LOG
 from skdsmle.core.rows import slices
 from skdsmle.disparity.disparities import Comparison
 from skdsmle.disparity.normal.nodes import Grid, model_nodes
 from skdsmle.disparity.normal.radial import radial_log_ratios
-from skdsmle.disparity.normal.starts import Starts
+from skdsmle.disparity.normal.starts import FAR, ROWS_PER_COLUMN, Starts
 from skdsmle.disparity.options import FitOptions
 from skdsmle.disparity.roots import RobustEstimate, Root, choose_root
 from skdsmle.distributions.gaussians import Gaussians
@@ -19,8 +20,17 @@ from skdsmle.smoothing.kernel import Kernel, Scale, least_variance
 from skdsmle.solvers.fixed_point import Update
 from skdsmle.solvers.solution import Solution
 
-MAX_KERNEL_COLUMNS = 5
 _ALGEBRA = Full()
+
+# How to integrate.
+_GRID_COLUMNS = 2
+MAX_KERNEL_COLUMNS = 5  # in more, a density is out of reach
+_N_NODES = 1024  # each of which meets every row
+_FEW_ROWS = 4000  # leave time for twice the nodes, which then add no noise of their own
+
+_NO_KERNEL = 1e-9  # of the local covariance: at h = 0 it gives coordinates and floors nothing
+_LEAST_VARIANCE = 0.25  # of an unsmoothed model, in kernels; a narrower one falls between nodes
+_UNREACHED = -25.0  # the log model at which a robust disparity has levelled off
 
 
 @dataclass(frozen=True)
@@ -53,7 +63,7 @@ def fit_normal(
     options: FitOptions,
 ) -> Solution[RobustEstimate]:
     """Find the roots, and judge each row of `X` by the chosen one."""
-    frame = kernel or replace(scale.kernel(1.0), covariance=1e-9 * scale.local)
+    frame = kernel or replace(scale.kernel(1.0), covariance=_NO_KERNEL * scale.local)
     n_columns = len(scale.local)
     points = np.empty((n_columns, len(X)))
     for block in slices(*X.shape):
@@ -75,7 +85,7 @@ def fit_normal(
     else:
         grid = found.grid
         model = _log_density(grid.points, found.means[:1], found.covariances[:1] + fitter.added)[0]
-        table = np.minimum(grid.log_density - model.reshape(grid.density.shape), 700)
+        table = np.minimum(grid.log_density - model.reshape(grid.density.shape), LARGEST_LOG)
         log_ratios, cells = grid.look_up(table, points)
 
     covariances = scale.columns.restore_covariance(
@@ -108,28 +118,25 @@ def _robust_roots(
         starts = starts.classical()
     means = frame.whiten(scale.columns.restore_points(starts.means)).T
     covariances = frame.whiten_covariance(starts.covariances)
-    if n_columns <= 2 and scale.rows.total > 2 * n_columns:
+    if n_columns <= _GRID_COLUMNS and scale.rows.total > 2 * n_columns:
         used = slice(None) if masses.all() else masses > 0
         grid = Grid.of(points[:, used], masses[used], means[0], covariances[0])
         nodes = grid.rows() if options.sums_over_rows else grid.nodes()
         unreached = 1 - grid.centroid_masses.sum()
         solution = fitter.by_disparity(*nodes, options.constant, means, covariances, unreached)
         return solution.with_estimate(replace(solution.estimate, grid=grid))
-    has_rows = scale.rows.total > 10 * n_columns
+    has_rows = scale.rows.total > ROWS_PER_COLUMN * n_columns
     if n_columns <= MAX_KERNEL_COLUMNS and has_rows and not options.sums_over_rows:
-        # Few rows leave time for more nodes, which then add no noise of their own.
-        n_nodes = 2048 if len(scale.rows) <= 4000 else 1024
+        n_nodes = _N_NODES * (2 if len(scale.rows) <= _FEW_ROWS else 1)
         smoothed = covariances[0] + np.eye(n_columns)
         nodes = model_nodes(
             points, masses, means[0], smoothed, n_nodes, options.seed, options.n_threads
         )
-        # This constant cancels the bulk's residual, and with it the error of the quadrature.
-        constant = -options.disparity.value_and_adjustment(np.array([starts.share]))[1][0]
-        return fitter.by_disparity(*nodes, constant, means[:1], covariances[:1], 1 - starts.share)
+        return fitter.by_disparity(*nodes, 0.0, means[:1], covariances[:1], 1 - starts.share)
     tip = scale.columns.origin + scale.columns.extend(starts.direction)[None]
     direction = frame.whiten(tip)[:, 0]
     axis = np.linalg.solve(covariances[0], direction)
-    beyond = np.flatnonzero(axis @ points - axis @ means[0] > 3.5 * np.sqrt(axis @ direction))
+    beyond = np.flatnonzero(axis @ points - axis @ means[0] > FAR * np.sqrt(axis @ direction))
     return fitter.by_distances(points, masses, means[0], covariances[0], beyond)
 
 
@@ -213,7 +220,7 @@ class _NormalFitter:
         def unpack(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             matrices = vectors[:, n_columns:].reshape(-1, n_columns, n_columns)
             matrices = _ALGEBRA.clip(
-                (matrices + matrices.mT) / 2, 1.0 if options.smooths_model else 0.25
+                (matrices + matrices.mT) / 2, 1.0 if options.smooths_model else _LEAST_VARIANCE
             )
             return self._impose(vectors[:, :n_columns], matrices, self.added)
 
@@ -242,7 +249,7 @@ class _NormalFitter:
         outliers = replace(
             comparison, log_masses=np.zeros(1), log_density=np.zeros(1), constant=0.0
         )
-        cost = max(unreached, 0) * outliers(np.array([-25.0]))[0]
+        cost = max(unreached, 0) * outliers(np.array([_UNREACHED]))[0]
         disparities = cost - np.array([solution.objective for solution in solutions])
         sds = np.sqrt(_ALGEBRA.variances(covariances))
         order = choose_root(

@@ -11,7 +11,7 @@ from skdsmle.core.columns import check_spread, find_columns
 from skdsmle.core.rows import Rows
 from skdsmle.core.weights import Weights
 from skdsmle.disparity.normal.fit import FixedMoments, fit_normal
-from skdsmle.disparity.normal.starts import Starts, normal_starts
+from skdsmle.disparity.normal.starts import CLEAN_SHARE, Starts, normal_starts
 from skdsmle.disparity.options import FitOptions
 from skdsmle.disparity.roots import RobustEstimate
 from skdsmle.distributions.families import Family
@@ -20,6 +20,11 @@ from skdsmle.smoothing.rounding import rounding_variance
 from skdsmle.solvers.solution import Solution
 
 MAX_NORMAL_COLUMNS = 500
+# The automatic h grows with the columns, so that a row keeps neighbours under the kernel.
+_H_PER_COLUMN = 0.12
+_LEAST_H = 0.2
+_NARROWING = 0.4  # where outliers are evident: it costs a little efficiency, and they pull less
+_ROWS_TO_NARROW = 50  # for each column; with fewer the density would be too ragged
 
 
 @dataclass(frozen=True)
@@ -70,11 +75,10 @@ class NormalModel:
     ) -> tuple[Kernel | None, list[Solution[RobustEstimate]]]:
         scale, n_columns = self.scale, len(self.scale.local)
         if h is None:
-            # A narrower kernel loses a little efficiency, and lets near outliers pull less.
-            share = 0.4 if self.starts.share < 0.9 and scale.rows.total >= 50 * n_columns else 1
-            h = self.options.automatic_h(
-                share * max(0.2, 0.12 * n_columns), n_columns, scale.rows.total
-            )
+            h, n_rows = max(_LEAST_H, _H_PER_COLUMN * n_columns), scale.rows.total
+            if self.starts.share < CLEAN_SHARE and n_rows >= _ROWS_TO_NARROW * n_columns:
+                h *= _NARROWING
+            h = self.options.automatic_h(h, n_columns, n_rows)
             h = scale.equivalent_h(h, kernel_scale)
         kernel = scale.kernel_or_none(h, kernel_scale)
         options = self.options if kernel else self.options.for_likelihood()

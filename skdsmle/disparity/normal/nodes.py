@@ -16,11 +16,16 @@ from skdsmle.smoothing.grid import bin_points
 from skdsmle.smoothing.sobol import sobol_levels
 
 _WINDOW = {1: 60.0, 2: 15.0}  # sds of the start; rows beyond are outliers whatever the fit
-_SPACING = {1: 0.5, 2: 1.0}
-_MARGIN = 7.0
+_SPACING = {1: 0.5, 2: 1.0}  # at 1 the trapezoid rule errs by 3e-9; a line can afford half that
+_MARGIN = 7.0  # past the last row, where the kernel has fallen to 2e-11
+_FELT = 22  # the fall in log density from the lightest row, past which nodes are left out
 MAX_GRID_NODES = 4 * 10**6
 _INTERPOLATED = 20_000  # past this many rows, each takes the value at its nearest node
-_LOG_TINY = -600.0
+_LEAST_EXPONENT = -300.0  # for each column, so that a product of two is still positive
+
+# Single precision, in `model_nodes`.
+_FARTHEST = 1e6
+_LEAST_SINGLE_EXPONENT = -60
 
 
 @dataclass(frozen=True)
@@ -42,9 +47,7 @@ class Grid:
         reach = _WINDOW[n_columns] * np.sqrt(np.diag(covariance) + 1)
         inside = (np.abs(points.T - mean) <= reach).all(axis=1)
         points, masses = points[:, inside], masses[inside]
-        spacing = _SPACING[n_columns] * min(
-            1.0, 2 * np.sqrt(np.linalg.eigvalsh(covariance)[0]) + 0.5
-        )
+        spacing = _SPACING[n_columns]
         corner = points.min(axis=1) - _MARGIN
         shape = (points.max(axis=1) + _MARGIN - corner) // spacing + 2
         if shape.prod() > MAX_GRID_NODES:
@@ -54,13 +57,7 @@ class Grid:
         density, variance = np.zeros(shape.astype(int)), 1 + lost
         for block in slices(len(masses), int(shape.sum())):
             first, *second = (
-                np.exp(
-                    np.maximum(
-                        (start + spacing * np.arange(size)[:, None] - column) ** 2
-                        / (-2 * variance),
-                        _LOG_TINY / 2,
-                    )
-                )
+                _kernel_table(start + spacing * np.arange(size), column, variance)
                 for start, size, column in zip(corner, shape, points[:, block], strict=True)
             )
             density += (first * masses[block]) @ second[0].T if second else first @ masses[block]
@@ -80,7 +77,7 @@ class Grid:
     def nodes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The nodes that the data reach, with their log masses and the log density there."""
         log_density = self.log_density.ravel()
-        felt = log_density > np.log(self.centroid_masses.min()) - 22
+        felt = log_density > np.log(self.centroid_masses.min()) - _FELT
         return (
             self.points[:, felt],
             log_density[felt] + len(self.corner) * np.log(self.spacing),
@@ -94,23 +91,24 @@ class Grid:
 
     def look_up(self, table: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Values of a table, and each point's place among them. Off the grid they are infinite."""
-        if points.shape[1] <= _INTERPOLATED:
-            return map_coordinates(table, self._places(points), cval=np.inf), np.arange(
-                points.shape[1]
-            )
-        padded, cells = (
-            np.pad(table, 1, constant_values=np.inf),
-            np.zeros(points.shape[1], dtype=np.intp),
-        )
-        for block in slices(len(cells), 2 * len(points)):
+        n_points = points.shape[1]
+        if n_points <= _INTERPOLATED:
+            return map_coordinates(table, self._places(points), cval=np.inf), np.arange(n_points)
+        padded, cells = np.pad(table, 1, constant_values=np.inf), np.zeros(n_points, dtype=np.intp)
+        for block in slices(n_points, 2 * len(points)):
             for size, places in zip(padded.shape, self._places(points[:, block]), strict=True):
-                cells[block] = cells[block] * size + np.clip(places + 1.5, 0, size - 1).astype(
-                    np.intp
-                )
+                nearest = np.clip(places + 1.5, 0, size - 1).astype(np.intp)
+                cells[block] = cells[block] * size + nearest
         return padded.ravel(), cells
 
     def _places(self, points: np.ndarray) -> np.ndarray:
         return (points - self.corner[:, None]) / self.spacing
+
+
+def _kernel_table(levels: np.ndarray, values: np.ndarray, variance: float) -> np.ndarray:
+    """The kernel over its peak, with a row for each level and a column for each value."""
+    exponents = (levels[:, None] - values) ** 2 / (-2 * variance)
+    return np.exp(np.maximum(exponents, _LEAST_EXPONENT))
 
 
 def model_nodes(
@@ -136,12 +134,12 @@ def model_nodes(
     )
 
     def total(block: slice) -> np.ndarray:
-        rows = np.clip(points[:, block] - mean[:, None], -1e6, 1e6)
+        rows = np.clip(points[:, block] - mean[:, None], -_FARTHEST, _FARTHEST)
         right = np.vstack(
             [rows, np.ones(rows.shape[1]), (rows**2).sum(axis=0) / -2], dtype=np.float32
         )
         kernels = left @ right
-        np.maximum(kernels, -60, out=kernels)
+        np.maximum(kernels, _LEAST_SINGLE_EXPONENT, out=kernels)
         return (np.exp(kernels, out=kernels) @ masses[block].astype(np.float32)).astype(np.float64)
 
     blocks = list(slices(len(masses), n_nodes // 4))

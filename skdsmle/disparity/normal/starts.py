@@ -5,10 +5,36 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import fdtri, gammainc, gammaincinv
 
+from skdsmle.core.floats import TINY
 from skdsmle.core.rows import Rows, systematic_sample
 
+CLEAN_SHARE = 0.9  # a start that describes fewer of the rows shows outliers beyond doubt
+ROWS_PER_COLUMN = 10  # with fewer, neither a density nor the outliers' direction can be judged
+FAR = 3.5  # sds along that direction, past which a row is taken for one of them
+
+# The sample.
 _SAMPLE_SIZE = 1500
+_SAMPLE_PER_COLUMN = 30  # if that is more
+_ROWS_FOR_COVARIANCES = 3  # for each column; half of fewer would be close to singular
+_UNIT_QUANTILE = 0.6  # of the absolute deviations, a little over half in case half are tied
+_FARTHEST = 1e3  # units, to which rows are drawn in, so that a covariance keeps its digits
+_RIDGE = 1e-12  # keeps a subset of tied rows positive definite
+_LEAST_FACTOR = 1e-6  # by which such a subset is widened
+
+# Finding subsets.
+_N_AXES = 2  # of the longest; with one, 40% of the rows in a cluster are often missed
+_SKEWNESS_STEPS = 5  # of the power iteration for the most skewed direction
+_CONCENTRATION_STEPS = 3
+_REWEIGHTING_STEPS = 4
 _KEPT = 0.99  # the share of a normal that a reweighting step keeps
+_FIRST_KEPT = 0.95  # outliers still inflate the first factors, which makes that step lenient enough
+_SELECTION = 3  # a subset chosen for being narrow is more so by this many times columns over rows
+
+# Comparing them.
+_REPEAT = 0.01  # the share of the rows in which subsets may differ and be followed as one
+_ALIKE = 0.05  # and in the end be offered as one start
+_MISFIT = 0.1  # how much further from the chi distribution than the best a subset may be
+_N_STARTS = 3
 
 
 @dataclass(frozen=True)
@@ -32,7 +58,7 @@ class Starts:
 def normal_starts(rows: Rows, kept: np.ndarray, rounding: np.ndarray) -> Starts:
     """Find the narrowest normal that describes half the rows or more, on the `kept` columns."""
     n_columns = len(kept)
-    size = int(min(max(_SAMPLE_SIZE, 30 * n_columns), round(rows.total)))
+    size = int(min(max(_SAMPLE_SIZE, _SAMPLE_PER_COLUMN * n_columns), round(rows.total)))
     picks, counts = systematic_sample(rows.cumulative, size)
     points = rows.X[np.repeat(rows.index[picks], counts.astype(np.intp))].T[kept]
     for column in np.flatnonzero(rounding):
@@ -41,23 +67,22 @@ def normal_starts(rows: Rows, kept: np.ndarray, rounding: np.ndarray) -> Starts:
         points[column] += np.sqrt(rounding[column]) * noise
     centre = np.median(points, axis=1, keepdims=True)
     points -= centre
-    units = np.quantile(np.abs(points), 0.6, axis=1, keepdims=True)
+    units = np.quantile(np.abs(points), _UNIT_QUANTILE, axis=1, keepdims=True)
     # Under very uneven weights the picks may all be one row, so the fallback looks at every row.
-    units = np.where(units > 0, units, (rows.high - rows.low)[kept, None] + 1e-300)
+    units = np.where(units > 0, units, (rows.high - rows.low)[kept, None] + TINY)
     points /= units
-    points /= np.maximum(np.abs(points).max(axis=0) / 1e3, 1)
+    points /= np.maximum(np.abs(points).max(axis=0) / _FARTHEST, 1)
 
-    search = _Concentration(points, diagonal=size < 3 * n_columns)
+    search = _Concentration(points, diagonal=size < _ROWS_FOR_COVARIANCES * n_columns)
     members = search.halves()
-    for _ in range(3):
+    for _ in range(_CONCENTRATION_STEPS):
         distances = search.distances(members)
         members = distances <= np.partition(distances, search.half, axis=1)[:, [search.half]]
     factors = np.median(search.distances(members), axis=1) / (2 * gammaincinv(n_columns / 2, 0.5))
-    factors = np.maximum(factors, 1e-6)
-    for step in range(4):
-        # Outliers still inflate the first factors, which makes that step lenient enough.
+    factors = np.maximum(factors, _LEAST_FACTOR)
+    for step in range(_REWEIGHTING_STEPS):
         members, factors = search.reweighted(members, factors, lenient=step > 0)
-        distinct = _distinct(members, 0.01)
+        distinct = _distinct(members, _REPEAT)
         members, factors = members[distinct], factors[distinct]
     order = search.ranked(members, factors)
 
@@ -67,7 +92,9 @@ def normal_starts(rows: Rows, kept: np.ndarray, rounding: np.ndarray) -> Starts:
     )
     means, covariances = search.moments(members)
     share = min(members[0].mean() / _KEPT, 1.0)
-    direction = (means[-1] - means[0]) * (share < 0.9 and size > 10 * n_columns)
+    direction = (means[-1] - means[0]) * (
+        share < CLEAN_SHARE and size > ROWS_PER_COLUMN * n_columns
+    )
     covariances *= factors[:, None, None] * units * units.T
     return Starts(centre.T + means * units.T, covariances, share, direction * units[:, 0])
 
@@ -86,20 +113,18 @@ class _Concentration:
 
     def halves(self) -> np.ndarray:
         """The innermost half, and each end along the longest axes and the most skewed."""
-        bounded = self.points / np.maximum(np.linalg.norm(self.points, axis=0) / 30, 1)
-        bounded -= bounded.mean(axis=1, keepdims=True)
-        variances, axes = np.linalg.eigh(bounded @ bounded.T / bounded.shape[1])
-        components = axes.T @ bounded
-        keys, ends = [(self.points**2).sum(axis=0)], list(components[-2:])
+        centred = self.points - self.points.mean(axis=1, keepdims=True)
+        variances, axes = np.linalg.eigh(centred @ centred.T / centred.shape[1])
+        components = axes.T @ centred
+        ends = list(components[-_N_AXES:])
         if len(components) > 1 and not self.diagonal:
-            whitened = components / np.sqrt(np.maximum(variances, 1e-14 * variances[-1]))[:, None]
-            keys.append((whitened**2).sum(axis=0))
-            squares = keys[-1]
-            for _ in range(5):
+            whitened = components / np.sqrt(np.maximum(variances, _RIDGE * variances[-1]))[:, None]
+            squares = (whitened**2).sum(axis=0)
+            for _ in range(_SKEWNESS_STEPS):
                 along = (whitened @ squares) @ whitened
-                squares = along**2 / (np.mean(along**2) + 1e-300)
+                squares = along**2 / (np.mean(along**2) + TINY)
             ends.append(along)
-        stacked = np.array([*keys, *ends, *np.negative(ends)])
+        stacked = np.array([(self.points**2).sum(axis=0), *ends, *np.negative(ends)])
         return stacked <= np.partition(stacked, self.half, axis=1)[:, [self.half]]
 
     def moments(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -111,7 +136,7 @@ class _Concentration:
         deviations = self.points - means[..., None]
         covariances = (deviations * shares[:, None]) @ deviations.mT
         identity = np.eye(len(self.points))
-        ridge = 1e-12 * identity * (1 + covariances)
+        ridge = _RIDGE * identity * (1 + covariances)
         return means, covariances * (identity if self.diagonal else 1) + ridge, deviations
 
     def _whitened(self, members: np.ndarray) -> np.ndarray:
@@ -130,14 +155,16 @@ class _Concentration:
         n_columns = len(self.points)
         whitened = self._whitened(members) / np.sqrt(factors)[:, None, None]
         distances = np.einsum("bij,bij->bj", whitened, whitened)
-        # A row outside the subset has Hotelling's law, which is wider than the chi-square.
+        # A row outside the subset has Hotelling's distribution, which is wider than the chi-square.
         counts, used = members.sum(axis=1, keepdims=True), 1 if self.diagonal else n_columns
         spare = np.maximum(counts - used, 1)
         limits = (
-            n_columns * (counts + 1) / spare * fdtri(n_columns, spare, _KEPT if lenient else 0.95)
+            n_columns
+            * (counts + 1)
+            / spare
+            * fdtri(n_columns, spare, _KEPT if lenient else _FIRST_KEPT)
         )
-        # A subset that was chosen for being narrow is more so the fewer rows there were to choose.
-        limits *= 1 + 3 * lenient * (used + 1) / counts
+        limits *= 1 + _SELECTION * lenient * (used + 1) / counts
         outside = distances > np.maximum(
             limits, np.partition(distances, self.half, axis=1)[:, [self.half]]
         )
@@ -145,7 +172,7 @@ class _Concentration:
         bounded = whitened / np.sqrt(distances + 1)[:, None]
         directions = np.einsum("bij,bj->bi", bounded, outside | ~members)
         along = np.einsum("bi,bij->bj", directions, whitened)
-        reach = 3.5 * ((counts + 3 * used) / spare if lenient else 1)
+        reach = FAR * ((counts + _SELECTION * used) / spare if lenient else 1)
         far = along > reach * np.linalg.norm(directions, axis=1, keepdims=True)
         outside |= far & ((far | outside).mean(axis=1, keepdims=True) < 0.5)
         retained = gammainc(n_columns / 2 + 1, limits[:, 0] / 2) / gammainc(
@@ -154,11 +181,11 @@ class _Concentration:
         return ~outside, 1 / retained
 
     def ranked(self, members: np.ndarray, factors: np.ndarray) -> np.ndarray:
-        """The distinct subsets whose distances follow the chi law best, narrowest first.
+        """The distinct subsets whose distances follow the chi distribution best, narrowest first.
 
         The determinant alone would fall for a point mass with a few rows beside it.
         """
-        distinct = _distinct(members, 0.05)
+        distinct = _distinct(members, _ALIKE)
         if len(distinct) == 1:
             return distinct
         members, factors, n_columns = members[distinct], factors[distinct], len(self.points)
@@ -169,8 +196,8 @@ class _Concentration:
             levels = gammainc(n_columns / 2, np.sort(distances[own]) / factors[place] / 2)
             misfits[place] = np.abs(levels - (np.arange(len(levels)) + 0.5) / len(levels)).max()
         volumes = np.linalg.slogdet(self.moments(members)[1] * factors[:, None, None]).logabsdet
-        plausible = np.flatnonzero(misfits <= misfits.min() + 0.1 + 1 / np.sqrt(self.half))
-        return distinct[plausible[np.argsort(volumes[plausible], kind="stable")][:3]]
+        plausible = np.flatnonzero(misfits <= misfits.min() + _MISFIT + 1 / np.sqrt(self.half))
+        return distinct[plausible[np.argsort(volumes[plausible], kind="stable")][:_N_STARTS]]
 
 
 def _distinct(members: np.ndarray, share: float) -> np.ndarray:

@@ -15,6 +15,11 @@ from skdsmle.smoothing.rounding import lattice_step
 _WINDOW = 40  # robust sds about the median; each tail beyond is one cell
 _REACH = 6  # of the kernel, in its sds
 MAX_CELLS = 200_000
+_CELLS_PER_KERNEL = 4  # in one of its sds; twice as many give the same fit
+_CELLS_PER_SD = 8  # at least, so that a wide kernel does not coarsen the data
+_UNSMOOTHED_CELLS = 200  # in a robust sd at h = 0, where cells stand in for the density
+_UNSMOOTHED_WINDOW = 400  # since the likelihood follows far rows
+_NORMAL_HALF = 1.349  # the length of a normal's shortest half, in sds
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,7 @@ class Column:
         """The median, and a robust sd from the shortest half."""
         points = self.quantiles(np.linspace(0.025, 0.975, 39))
         halves = points[20:] - points[:-20]
-        return points[19], (halves.min() or np.ptp(points)) / 1.349
+        return points[19], (halves.min() or np.ptp(points)) / _NORMAL_HALF
 
 
 @dataclass(frozen=True)
@@ -90,15 +95,16 @@ class Cells:
         """Count a column. Rounding is applied to the model too, or else undone in the data."""
         family, (centre, spread) = column.family, column.centre_and_spread
         low, high = column.on_kernel_scale(column.values[[0, -1]])
-        reach = (_WINDOW if kernel_sd else 10 * _WINDOW) * spread
+        reach = (_WINDOW if kernel_sd else _UNSMOOTHED_WINDOW) * spread
         low, high = max(low, centre - reach), min(high, centre + reach)
         if family.discrete:
             # Counts so spread out that few are tied are grouped, or every cell would be an outlier.
             width = max(np.floor(2 * spread / column.n_rows ** (1 / 3)), 1)
             edges, kernel = np.arange(np.floor(low) - 0.5, high + width, width), 0.0
         else:
-            kernel = 4.0 if column.n_rows > 200 else 8.0
-            width = min(kernel_sd / kernel, spread / 8) if kernel_sd else spread / 200
+            width = spread / _UNSMOOTHED_CELLS
+            if kernel_sd:
+                width = min(kernel_sd / _CELLS_PER_KERNEL, spread / _CELLS_PER_SD)
             margin, kernel = _REACH * kernel_sd + 3 * width, kernel_sd / width
             if (high - low + 2 * margin) / width > MAX_CELLS:
                 raise ValueError(

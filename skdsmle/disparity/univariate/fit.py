@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from skdsmle.core.floats import LARGEST_LOG, TINY
 from skdsmle.core.weights import Weights
 from skdsmle.disparity.disparities import Comparison
 from skdsmle.disparity.options import FitOptions
@@ -14,7 +15,19 @@ from skdsmle.inference.sandwich import influence_covariance, matched_to_model, s
 from skdsmle.solvers.fixed_point import Update
 from skdsmle.solvers.solution import Solution
 
-_TINY = 1e-300
+_MASS_ERROR = 1e-3  # a total probability further from 1 is no rounding error
+_SDS_PER_SHARE = 4  # about the shift that a change in the cdf amounts to
+_LOG_NOTHING = -1e4  # a log mass whose exponential is 0 under any model
+
+# Derivatives.
+_STEP = 1e-5  # of a central difference
+_LARGEST_SCORE = 1e5  # at the end of a moving support a cell's mass appears from nothing
+_RIDGE = 1e-9  # on the information, for a parameter that has none
+
+# Beyond these logs a shape only chases a limiting family, and a proportion has no digits left.
+_LARGEST_SHAPE = 14
+_LARGEST_COUNT_SHAPE = 40
+_LARGEST_LOGIT = 10
 
 
 def fit_column(
@@ -34,8 +47,8 @@ def fit_column(
     disparities = -np.array([solution.objective for solution in solutions])
 
     points = objective.origin + vectors * objective.units
-    log_models = np.log(objective.models(vectors) + _TINY)
-    if not np.abs(np.exp(log_models).sum(axis=1) - 1).min() < 1e-3:
+    log_models = np.log(objective.models(vectors) + TINY)
+    if not np.abs(np.exp(log_models).sum(axis=1) - 1).min() < _MASS_ERROR:
         raise ValueError(
             f"The cdf of {family.distribution.name} does not run from 0 to 1 near these data, so "
             "it cannot be fitted."
@@ -44,7 +57,9 @@ def fit_column(
     quartiles = family.distribution.ppf([0.25, 0.75], **family.params(points[:, None]))
     widths = np.broadcast_to(np.ptp(family.forward(quartiles), axis=-1), len(points))
     # Roots are told apart by their densities, since a parameter may hardly matter.
-    order = choose_root(disparities, coverages, widths, np.cumsum(np.exp(log_models), axis=1) * 4)
+    order = choose_root(
+        disparities, coverages, widths, np.cumsum(np.exp(log_models), axis=1) * _SDS_PER_SHARE
+    )
     roots = [
         Root(
             {name: np.array([float(value)]) for name, value in family.params(points[root]).items()},
@@ -90,8 +105,8 @@ class _CellDisparity:
         options, smoothed = self.options, self.cells.smooth(self.cells.masses)
         masses = self.cells.masses if options.sums_over_rows else smoothed
         # An empty cell counts as a model's mass at the least ratio; a sum over rows leaves it out.
-        log_masses = np.log(masses + _TINY) - 1e4 * (options.sums_over_rows & (masses == 0))
-        return Comparison(options.disparity, log_masses, np.log(smoothed + _TINY), options.constant)
+        log_masses = np.log(masses + TINY) + _LOG_NOTHING * (options.sums_over_rows & (masses == 0))
+        return Comparison(options.disparity, log_masses, np.log(smoothed + TINY), options.constant)
 
     def _raw_models(self, points: np.ndarray) -> np.ndarray:
         params = self.column.family.params(self.origin + points[..., None, :] * self.units)
@@ -105,19 +120,19 @@ class _CellDisparity:
     def _scores(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The log model, its gradient in each cell, and its Fisher information."""
         size = points.shape[1]
-        shifts = 1e-5 * np.r_[np.zeros((1, size)), np.eye(size), -np.eye(size)]
-        models = self.models(points[:, None] + shifts) + _TINY
+        shifts = _STEP * np.r_[np.zeros((1, size)), np.eye(size), -np.eye(size)]
+        models = self.models(points[:, None] + shifts) + TINY
         logs = np.log(models)
-        # At the end of a moving support a cell's mass appears from nothing, and has no log slope.
-        scores = np.clip((logs[:, 1 : size + 1] - logs[:, size + 1 :]) / 2e-5, -1e5, 1e5)
+        scores = (logs[:, 1 : size + 1] - logs[:, size + 1 :]) / (2 * _STEP)
+        scores = np.clip(scores, -_LARGEST_SCORE, _LARGEST_SCORE)
         return logs[:, 0], scores, (scores * models[:, :1]) @ scores.mT
 
     def apply(self, points: np.ndarray) -> Update:
         family = self.column.family
-        # Beyond these a shape only chases a limiting family, and a proportion has no digits left.
-        limits = np.where(family.is_shape, 40 if family.discrete else 14, 700)
+        largest_shape = _LARGEST_COUNT_SHAPE if family.discrete else _LARGEST_SHAPE
+        limits = np.where(family.is_shape, largest_shape, LARGEST_LOG)
         is_proportion = [family.ranges[name] == "proportion" for name in family.free]
-        highest = np.where(is_proportion, 10, limits)
+        highest = np.where(is_proportion, _LARGEST_LOGIT, limits)
         points = np.clip(points, -limits, highest)
         logs, scores, information = self._scores(points)
         values, cell_scores = self.comparison(logs)
@@ -126,16 +141,11 @@ class _CellDisparity:
         blocked = np.where(gradients > 0, points == highest, points == -limits)
         gradients[blocked] = 0
         is_open = valid[:, None, None] & ~blocked[:, None] & ~blocked[..., None]
-        information = np.where(is_open, information, 0) + 1e-9 * np.eye(points.shape[1])
-        # A scoring step, which goes no further than the information can be trusted.
+        information = np.where(is_open, information, 0) + _RIDGE * np.eye(points.shape[1])
+        # A scoring step, which moves no parameter by more than its unit.
         steps = np.linalg.solve(information, gradients[..., None])[..., 0]
-        lengths = np.maximum(
-            2 * np.sqrt(np.abs(np.vecdot(steps, gradients))), np.abs(steps).max(axis=1, initial=0)
-        )
-        steps /= np.maximum(
-            np.maximum(lengths, cell_scores.sum(axis=1)), 1, where=valid, out=np.ones(len(points))
-        )[:, None]
-        return Update(points, np.where(valid, -values, -1e300), steps, gradients)
+        steps /= np.abs(steps).max(axis=1, initial=1, keepdims=True)
+        return Update(points, np.where(valid, -values, -1 / TINY), steps, gradients)
 
     def covariance(self, point: np.ndarray, n_rows: float, sampled: Weights | None) -> np.ndarray:
         """The sandwich at the model, where every disparity has the likelihood's influence.

@@ -19,6 +19,17 @@ from skdsmle.distributions.families import Family
 from skdsmle.smoothing.kernel import Kernel, Scale
 from skdsmle.solvers.solution import Solution
 
+# The automatic h. On a log scale, outliers many sd above the mean lie just past the tail.
+_H = 0.1
+_LOG_SCALE_H = 0.04
+
+# A misfit may be outliers that the kernel has blended in, so it is followed by a narrower fit.
+_CHANCE = 25  # over n; chance alone gives a disparity of about 6 / n
+_LEAST_MISFIT = 0.01  # a smaller one is no more than any real data show
+_NARROWING = 4
+_LOG_SCALE_NARROWING = 60
+_ROWS_PER_NARROWING = 10  # with fewer the density would be too ragged
+
 
 @dataclass(frozen=True)
 class ColumnModel:
@@ -75,14 +86,13 @@ class ColumnModel:
         if h is not None:
             return self._fit_at(h, kernel_scale)
         n_rows, transformed = self.scale.rows.total, self.columns[0].family.transformed
-        wide = 0.04 if transformed else 0.1
+        wide = _LOG_SCALE_H if transformed else _H
         h = self.scale.equivalent_h(self.options.automatic_h(wide, 1, n_rows), kernel_scale)
         kernel, solutions = self._fit_at(h, kernel_scale)
-        # On a log scale, outliers many sd above the mean lie just past the tail, where this kernel
-        # would blend them in. Chance alone gives a disparity of about 6 / n.
         misfit = max(-solution.objective for solution in solutions)
-        if kernel and self.options.smooths_model and misfit > max(25 / n_rows, 0.01):
-            return self._fit_at(h / np.clip(n_rows / 10, 1, 60 if transformed else 4), kernel_scale)
+        if kernel and self.options.smooths_model and misfit > max(_CHANCE / n_rows, _LEAST_MISFIT):
+            most = _LOG_SCALE_NARROWING if transformed else _NARROWING
+            return self._fit_at(h / np.clip(n_rows / _ROWS_PER_NARROWING, 1, most), kernel_scale)
         return kernel, solutions
 
     def _fit_at(

@@ -12,6 +12,17 @@ _LEVELS = np.linspace(0.1, 0.9, 7)
 # The middle of all the rows, then the lowest 60% and the highest 60% as if they were all.
 _MODEL_LEVELS = np.array([0.25 + (_LEVELS - 0.1) / 1.6, _LEVELS, _LEVELS])
 _DATA_LEVELS = np.array([_MODEL_LEVELS[0], 0.6 * _LEVELS, 0.4 + 0.6 * _LEVELS])
+# The grid for each shape.
+_GRID_SIZES = {1: 15, 2: 11}  # by the number of shapes; a coarser grid loses the ridge of counts
+_LEAST_GRID_SIZE = 5  # for more shapes
+_LOG_REACH = 4.0  # of the first, for a shape on a log or logit scale
+_CLOSING = 0.3  # of the reach in each round, which covers the last round's cell
+_COUNT_CLOSING = 0.5
+_COUNT_ROUNDS = 12  # enough to walk to any mean, and then close in
+
+_LEAST_SCALE = 1e-3  # robust sds, for quantiles that tie
+_LEAST_COUNT_SD = 0.3  # likewise
+_VARIANCE_WEIGHT = 0.02  # against the mean, which a family with one shape must match first
 
 
 def family_starts(column: Column) -> np.ndarray:
@@ -19,11 +30,11 @@ def family_starts(column: Column) -> np.ndarray:
     family = column.family
     targets = column.quantiles(_DATA_LEVELS.ravel()).reshape(_DATA_LEVELS.shape)
     shapes = list(itertools.compress(family.free, family.is_shape))
-    size = {0: 1, 1: 15, 2: 11}.get(len(shapes), 5)
+    size = _GRID_SIZES.get(len(shapes), _LEAST_GRID_SIZE)
     grid = np.array(list(itertools.product(np.linspace(-1, 1, size), repeat=len(shapes))))
-    reach = np.array([1.0 if family.ranges[name] == "real" else 4.0 for name in shapes])
+    reach = np.array([1.0 if family.ranges[name] == "real" else _LOG_REACH for name in shapes])
     best, rows = np.zeros((len(targets), len(family.free))), np.arange(len(targets))
-    for _ in range(1 if not shapes else 12 if family.discrete else 2 + len(shapes)):
+    for _ in range(1 if not shapes else _COUNT_ROUNDS if family.discrete else 2 + len(shapes)):
         points = np.zeros((len(targets), len(grid), len(family.free)))
         points[..., : len(shapes)] = best[:, None, : len(shapes)] + reach * grid
         with np.errstate(all="ignore"):
@@ -40,7 +51,7 @@ def family_starts(column: Column) -> np.ndarray:
         best = points[rows, chosen]
         # Counts may have any size, so their grid walks on for as long as its rim is best.
         if not (family.discrete and (np.abs(grid[chosen]) == 1).all(axis=0).any()):
-            reach = reach * (0.5 if family.discrete else 0.3)
+            reach = reach * (_COUNT_CLOSING if family.discrete else _CLOSING)
     return best
 
 
@@ -59,7 +70,7 @@ def _match_quantiles(
         origin = family.fixed.get("loc", model.mean(axis=-1, keepdims=True))
         deviations = targets - family.fixed.get("loc", targets.mean(axis=-1, keepdims=True))
         scales = np.sqrt((deviations**2).sum(axis=-1) / ((model - origin) ** 2).sum(axis=-1))
-        points[..., -1] = np.log(np.maximum(scales, column.centre_and_spread[1] * 1e-3))
+        points[..., -1] = np.log(np.maximum(scales, column.centre_and_spread[1] * _LEAST_SCALE))
         model = family.fixed.get("loc", 0) + (model - family.fixed.get("loc", 0)) * np.exp(
             points[..., -1:]
         )
@@ -73,8 +84,7 @@ def _match_moments(
     family: Family, points: np.ndarray, targets: np.ndarray, column: Column
 ) -> np.ndarray:
     mean, variance = family.distribution.stats(**family.params(points), moments="mv")
-    spreads = np.maximum(np.ptp(targets, axis=1) / np.ptp(ndtri(_MODEL_LEVELS), axis=1), 0.3)[
-        :, None
-    ]
+    spreads = np.ptp(targets, axis=1) / np.ptp(ndtri(_MODEL_LEVELS), axis=1)
+    spreads = np.maximum(spreads, _LEAST_COUNT_SD)[:, None]
     misses = np.arcsinh((mean - targets.mean(axis=1, keepdims=True)) / spreads)
-    return misses**2 + 0.02 * np.log(variance / spreads**2) ** 2
+    return misses**2 + _VARIANCE_WEIGHT * np.log(variance / spreads**2) ** 2
