@@ -102,7 +102,8 @@ def find_columns(rows: Rows, *, drop_constant: bool = True, drop_collinear: bool
 
 def _central_row(values: np.ndarray) -> np.ndarray:
     """The row nearest the columns' medians, which themselves may lie far from every cluster."""
-    deviations = np.abs(values - np.median(values, axis=0))
+    # Two rows are equally near a midpoint, and rounding would choose between them.
+    deviations = np.abs(values - np.quantile(values, 0.5, axis=0, method="lower"))
     return values[(deviations @ (1 / (deviations.mean(axis=0) + 1e-300))).argmin()].copy()
 
 

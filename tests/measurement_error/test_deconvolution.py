@@ -199,6 +199,14 @@ def test_units_row_order_and_weights_do_not_matter():
     assert_allclose(model.score_samples((X + 100) * units), expected[1] + np.log(1e6), atol=1e-2)
 
 
+@pytest.mark.parametrize("n_columns", [1, 2])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_change_in_the_last_digits_does_not_move_the_fit(seed, n_columns):
+    X, unit = make_noisy_covariate(120, random_state=seed)[:, :n_columns], 1 + 3e-13
+    scores = [DSDeconvolution(**NOISY).fit(rows).score_samples(X) for rows in (X, X * unit)]
+    assert_allclose(*scores, atol=1e-4)
+
+
 def test_it_is_a_step_that_removes_attenuation_and_keeps_names():
     rng = np.random.default_rng(0)
     true = rng.normal(size=4000)

@@ -15,6 +15,7 @@ from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
 _SPACING_ON_LINE = 0.25  # of the probes in one column, where they are cheap
 _SPACING = 0.7  # in more: no peak is much narrower than a node's sd
 _N_PARTNERS = 10  # with each of which a probe has a point halfway, enough to surround it
+_JITTER = 1e-6  # probes on a grid have equally near neighbours, which rounding must not rank
 _LIKELY = -0.03  # from lower values the gradient function does not rise to 0 between probes
 
 # How to climb.
@@ -74,6 +75,7 @@ class PeakFinder:
     def _nearest(self, points: np.ndarray, count: int) -> np.ndarray:
         """For each point, its own index and those of its nearest neighbours."""
         places = (self._likelihood.metric @ points).T
+        places = places + _JITTER * np.random.default_rng(0).random(places.shape)
         ranks = list(range(1, min(count + 1, len(places)) + 1))
         return np.asarray(KDTree(places).query(places, k=ranks)[1])
 
