@@ -1,6 +1,7 @@
 """Imports run one way, and the package works with its runtime dependencies alone."""
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -81,3 +82,22 @@ def test_a_package_imports_only_from_the_layers_below_it(package):
 
 def test_every_package_has_a_layer():
     assert {path.parent.name for path in ROOT.glob("*/__init__.py")} <= set().union(*LAYERS)
+
+
+def private_names(package):
+    """Those that a package defines or takes from its own objects, and all those that it uses."""
+    own, used = set(), set()
+    for path in ROOT.glob(f"{package}/**/*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.FunctionDef):
+                own.add(node.name)
+            elif isinstance(node, ast.Attribute) and re.match(r"_[a-z]", node.attr):
+                is_own = ast.unparse(node.value) in {"self", "cls", "super()"}
+                (own if is_own else used).add(node.attr)
+    return own, used
+
+
+@pytest.mark.parametrize("package", sorted(set().union(*LAYERS)))
+def test_a_package_touches_no_private_state_of_another(package):
+    own, used = private_names(package)
+    assert used <= own

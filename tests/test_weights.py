@@ -98,3 +98,15 @@ def test_the_sandwich_of_merged_rows_is_that_of_the_rows(seed, weight_type):
     power = 2 if weight_type == "sampling" else 1
     expected = X.T * given_weights**power @ X / given_weights.sum() ** 2
     assert_allclose(influence_covariance(rows.values().T / weights.total, weights), expected)
+
+
+def test_the_test_of_fit_keeps_its_size_under_weights_that_depend_on_the_rows():
+    pvalues = []
+    for seed in range(60):
+        X = np.random.default_rng(seed).normal(size=(900, 1))
+        chances = np.where(np.abs(X[:, 0]) < 1, 0.99, 0.15)
+        kept = np.random.default_rng([seed, 1]).random(len(X)) < chances
+        X, weights = X[kept], 1 / chances[kept]
+        model = ds.DSMinDisparity(h=0).fit(X, sample_weight=weights)
+        pvalues.append(ds.goodness_of_fit(model, X, weights).pvalue)
+    assert 0.38 < np.mean(pvalues) < 0.62

@@ -7,6 +7,8 @@ from functools import cache
 
 import numpy as np
 
+_ROUNDING = 1e-15  # of an eigenvalue, for each column, against the trace
+
 
 class Full:
     """Covariances of shape (..., d, d)."""
@@ -55,7 +57,7 @@ class Full:
     def clip(self, covariance: np.ndarray, floor: float | np.ndarray = 1.0) -> np.ndarray:
         """Raise every eigenvalue to `floor`, and to what rounding can tell from zero."""
         n_columns = covariance.shape[-1]
-        noise = 1e-15 * n_columns * np.abs(self.variances(covariance)).sum(axis=-1)
+        noise = _ROUNDING * n_columns * np.abs(self.variances(covariance)).sum(axis=-1)
         floor = np.maximum(floor, noise)
         try:
             # Cholesky is ten times cheaper than the eigenvalues, and usually shows them all clear.

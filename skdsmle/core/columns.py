@@ -10,6 +10,8 @@ from skdsmle.core.rows import Rows, slices
 # A column is collinear if the others predict it to this fraction of its spread, which lets
 # through the rounding of float32.
 _COLLINEAR = 3e-6
+_WORST_ROW = 30 * _COLLINEAR  # the same for the worst of all rows, and not for a typical one
+_NEAR_SHARE = 10  # one row in so many lies within the spread, which so stays inside one cluster
 _SPREAD_LIMITS = (1e-140, 1e140)  # beyond these, variances and precisions leave float64
 _SAME_VALUE = 1e-6  # relatively, which lets through the rounding of float32
 _DEPARTURE = 100.0  # ten sds, squared: an outlier in as many columns as any estimator serves
@@ -111,8 +113,7 @@ def _linear_relations(rows: Rows, origin: np.ndarray, varying: np.ndarray) -> di
     """Map each collinear column to its slopes on all columns, followed by an intercept."""
     deviations = np.sort(np.abs(rows.sample.values() - origin)[:, varying], axis=0)
     n_zero = (deviations == 0).sum(axis=0)
-    # A low quantile of the non-zero deviations stays within one cluster, however far the others.
-    spread = deviations[n_zero + (len(deviations) - n_zero) // 10, np.arange(len(varying))]
+    spread = deviations[n_zero + (len(deviations) - n_zero) // _NEAR_SHARE, np.arange(len(varying))]
 
     def directions(values: np.ndarray) -> np.ndarray:
         # Rows of unit length keep every linear relation, and no outlier can dominate them.
@@ -129,7 +130,7 @@ def _linear_relations(rows: Rows, origin: np.ndarray, varying: np.ndarray) -> di
     for block in slices(*rows.X.shape):
         unit = directions(rows.X[block])
         residuals = unit[:, suspect] - unit[:, ~suspect] @ coefficients
-        holds &= np.abs(residuals).max(axis=0) < 30 * _COLLINEAR
+        holds &= np.abs(residuals).max(axis=0) < _WORST_ROW
     places, units = np.r_[-1, varying], np.r_[1.0, spread]
     relations = np.zeros((suspect.sum(), len(origin) + 1))
     relations[:, places[~suspect]] = coefficients.T * units[suspect, None] / units[~suspect]

@@ -9,18 +9,19 @@ import numpy as np
 
 BLOCK = 2**16  # numbers in one temporary array, so that it stays in cache
 SAMPLE_SIZE = 4096  # rows from which the scale and the dependent columns are estimated
+_LEAST_BLOCK = 64  # items, under which the loop would cost more than the cache saves
+_PHASE = np.sqrt(0.2)  # irrational, so that picks stay off the boundaries between whole weights
 
 
 def slices(n_items: int, width: int) -> Iterator[slice]:
     """Cut `n_items`, of `width` numbers each, into blocks."""
-    step = max(BLOCK // width, 64)
+    step = max(BLOCK // width, _LEAST_BLOCK)
     return (slice(start, min(start + step, n_items)) for start in range(0, n_items, step))
 
 
 def systematic_sample(cumulative: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     """Pick `size` evenly spaced units of weight. Return the items hit, and how often."""
-    # An irrational phase keeps the picks off the boundaries between whole weights.
-    marks = (np.arange(size) + np.sqrt(0.2)) * (cumulative[-1] / size)
+    marks = (np.arange(size) + _PHASE) * (cumulative[-1] / size)
     picks, counts = np.unique(np.searchsorted(cumulative, marks), return_counts=True)
     return picks, counts.astype(np.float64)
 

@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 
 
 _MOST = 8  # more threads than this would mostly wait for the interpreter's lock
+_LEAST_BLOCKS = 3  # fewer do not repay the start of a pool
 
 
 class SharedContext(Generic[Result]):
@@ -67,7 +68,7 @@ def map_blocks(
     function: Callable[[Item], Result], blocks: Sequence[Item], n_threads: int
 ) -> Iterator[Result]:
     """Yield the results in order, so that they do not depend on the number of threads."""
-    if n_threads == 1 or len(blocks) < 3:
+    if n_threads == 1 or len(blocks) < _LEAST_BLOCKS:
         yield from map(function, blocks)
         return
     with ThreadPoolExecutor(n_threads) as pool:

@@ -5,6 +5,8 @@ import numpy as np
 from skdsmle.core.weights import Weights
 
 NUDGE = 1e-6  # the step of a forward difference, for a quantity of order 1
+_FLAT = 1e-12  # the share of the largest information under which a direction has none
+_INVOLVED = 1e-6  # the squared loading on such directions that is more than rounding error
 
 
 def influence_covariance(influences: np.ndarray, weights: Weights) -> np.ndarray:
@@ -40,12 +42,12 @@ def sandwich(bread: np.ndarray, meat: np.ndarray, n_rows: float) -> np.ndarray:
     units = np.sqrt(np.diag(bread))
     units = np.where(units > 0, units, 1.0)
     eigenvalues, vectors = np.linalg.eigh(bread / units / units[:, None])
-    known = eigenvalues > 1e-12 * eigenvalues.max(initial=0)
+    known = eigenvalues > _FLAT * eigenvalues.max(initial=0)
     inverse = (
         (vectors[:, known] / eigenvalues[known]) @ vectors[:, known].T / units / units[:, None]
     )
     covariance = inverse @ meat @ inverse / n_rows
-    is_unknown = (vectors[:, ~known] ** 2).sum(axis=1) > 1e-6
+    is_unknown = (vectors[:, ~known] ** 2).sum(axis=1) > _INVOLVED
     return mark_unknown((covariance + covariance.T) / 2, is_unknown)
 
 

@@ -11,6 +11,9 @@ from scipy.special import stdtr, stdtrit
 from skdsmle.inference.links import LINKS
 from skdsmle.inference.table import Table
 
+_MOST_DOF = 1e12  # stands for infinity: the t is then normal to all its digits
+_VARIANCE_LIMITS = (1e-140, 1e140)  # beyond these, the variance of a variance leaves float64
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Summary(Table):
@@ -60,7 +63,7 @@ class Summary(Table):
         """
         check_alpha(alpha)
         std_error = np.sqrt(np.maximum(np.diag(covariance), 0))
-        dof = float(np.clip(n_rows - 1, 1, 1e12))
+        dof = float(np.clip(n_rows - 1, 1, _MOST_DOF))
         widened = std_error * np.sqrt(1 + 1 / dof)
         reach = np.outer([-1, 1], -stdtrit(dof, alpha / 2) * widened)
         ends = np.empty_like(reach)
@@ -100,7 +103,8 @@ class Summary(Table):
 
 def check_variances(variances: np.ndarray, names: Sequence[str]) -> None:
     """Refuse columns whose variances have a variance that float64 cannot hold."""
-    extreme = (variances > 1e140) | ((variances > 0) & (variances < 1e-140))
+    least, most = _VARIANCE_LIMITS
+    extreme = (variances > most) | ((variances > 0) & (variances < least))
     if extreme.any():
         column = int(extreme.argmax())
         raise ValueError(

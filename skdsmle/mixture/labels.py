@@ -21,7 +21,7 @@ AnyMixture: TypeAlias = DSMixture | GaussianMixture
 def named_parameters(fitted: AnyMixture) -> dict[str, float]:
     """The estimates, under the names that `DSMixture.summary` gives them."""
     layout = _layout(fitted)
-    values = layout.values(_parameters(fitted)).tolist()
+    values = layout.values(components(fitted)).tolist()
     return dict(zip(layout.names(column_names(fitted)), values, strict=True))
 
 
@@ -32,7 +32,7 @@ def align(fitted: AnyMixture, reference: Mapping[str, float]) -> list[int]:
     about which it says nothing are sorted by their means. Only components with the same fixed
     values may trade places.
     """
-    kind, mixture = _layout(fitted).covariance_type, _parameters(fitted)
+    kind, mixture = _layout(fitted).covariance_type, components(fitted)
     n_components, columns = len(mixture.weights), column_names(fitted)
     is_fixed = _layout(fitted).is_fixed
     named = [int(match[1]) for name in reference if (match := re.match(r"mean\[(\d+), ", name))]
@@ -76,7 +76,8 @@ def relabelled(fitted: AnyMixture, names: list[str], labels: list[int]) -> list[
     ]
 
 
-def _parameters(fitted: AnyMixture) -> Mixture:
+def components(fitted: AnyMixture) -> Mixture:
+    """The weights, means and covariances, in one form for every covariance type."""
     kind = _layout(fitted).covariance_type
     covariances = kind.from_public(fitted.covariances_, *fitted.means_.shape)
     return Mixture(fitted.weights_, fitted.means_, covariances)

@@ -20,6 +20,12 @@ from skdsmle.model_selection.protocols import DensityModel
 from skdsmle.smoothing.rounding import rounding_variance
 from skdsmle.smoothing.sobol import sobol_levels
 
+_LEAST_DRAWS = 512  # from each component, however many there are
+_N_ATOMS = 2**13  # rows that stand for independent columns in a distance
+_MOST_UNROUNDED = 2e6  # rows that are drawn within their rounding, which bounds the memory
+_STEP = 1e-5  # of a central difference, which balances its two errors
+_LEAST_TAIL = 1e-12  # keeps the normal score of a row outside the support finite
+
 
 def density_of(estimator: object) -> "GaussianDensity | ProductDensity":
     check_is_fitted(estimator)
@@ -86,7 +92,7 @@ class GaussianDensity:
         """Evenly spread rows from the density, and their weights."""
         mixture = self.mixture
         normals = ndtri(
-            sobol_levels(mixture.means.shape[1], max(size // len(mixture.weights), 512))
+            sobol_levels(mixture.means.shape[1], max(size // len(mixture.weights), _LEAST_DRAWS))
         )
         rows = mixture.means[:, None] + normals @ np.linalg.cholesky(mixture.matrices).mT
         return np.vstack(list(rows)), np.repeat(mixture.weights / len(normals), len(normals))
@@ -111,7 +117,7 @@ class ProductDensity:
     def distribution(self) -> Discrete:
         if len(self.product.margins) == 1:
             return self.product.margins[0].atoms()
-        rows, weights = self.draws(2**13)
+        rows, weights = self.draws(_N_ATOMS)
         return Discrete(rows.T, weights)
 
     def coordinates(self, X: np.ndarray) -> np.ndarray:
@@ -122,7 +128,7 @@ class ProductDensity:
     def without_rounding(self, rows: Rows) -> tuple[Rows, float]:
         if not any(margin.step for margin in self.product.margins):
             return rows, 0.0
-        copies = np.ceil(rows.weights * min(1, 2e6 / rows.total)).astype(np.intp)
+        copies = np.ceil(rows.weights * min(1, _MOST_UNROUNDED / rows.total)).astype(np.intp)
         values = self.product.unrounded(
             rows.values().repeat(copies, axis=0), np.random.default_rng(0)
         )
@@ -148,14 +154,14 @@ class ProductDensity:
         for margin, column in self.product.paired(X):
             family, params = margin.family, margin.params
             units = np.array([params["scale"] if name == "loc" else 1.0 for name in family.free])
-            shifts = 1e-5 * np.array([np.diag(units), -np.diag(units)])
+            shifts = _STEP * np.array([np.diag(units), -np.diag(units)])
             varied = family.params((family.point(params) + shifts)[..., None, :])
             above, below = np.broadcast_to(
                 family.log_density(column, varied), (2, len(units), len(X))
             )
             with np.errstate(invalid="ignore"):
                 # A row at an end of the support, such as a zero from rounding, has no score.
-                slopes.append(np.nan_to_num((above - below) / 2e-5, posinf=0, neginf=0))
+                slopes.append(np.nan_to_num((above - below) / (2 * _STEP), posinf=0, neginf=0))
         return np.vstack(slopes).T
 
 
@@ -164,7 +170,7 @@ def _normal_scores(margin: Margin, values: np.ndarray) -> np.ndarray:
     levels = distribution.cdf(values, **margin.params)
     if margin.family.discrete:
         levels -= distribution.pmf(values, **margin.params) / 2
-    return ndtri(np.clip(levels, 1e-12, 1 - 1e-12))
+    return ndtri(np.clip(levels, _LEAST_TAIL, 1 - _LEAST_TAIL))
 
 
 def waves(points: np.ndarray, frequencies: np.ndarray) -> np.ndarray:

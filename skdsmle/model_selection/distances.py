@@ -1,4 +1,4 @@
-"""The quadratic distance between two laws (Seo 2007, sections 1.3 and 4.2.1)."""
+"""The quadratic distance between distributions (Seo 2007, 1.3 and 4.2.1)."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,7 +21,7 @@ from skdsmle.smoothing.kernel import Scale
 from skdsmle.smoothing.sobol import sobol_levels
 
 H_PER_COLUMN = 0.08  # keeps a few degrees of freedom in one column, and the kernel useful in many
-_EXACT_ROWS = 8192
+_EXACT_ROWS = 8192  # their pairs take about as long as the frequencies do
 _N_FREQUENCIES = 2048
 
 
@@ -32,7 +32,7 @@ def quadratic_distance(
     *,
     kernel_scale: str | ArrayLike = "auto",
 ) -> float:
-    """Return the integral of the squared difference between two laws, smoothed by one kernel.
+    """Return the integrated squared difference of two distributions, smoothed by one kernel.
 
     It is exact for samples of up to 8,192 distinct rows, and for normals and their mixtures.
     Past that, 2,048 evenly spread frequencies stand for the kernel. Other families stand as 8,192

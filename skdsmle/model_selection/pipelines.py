@@ -17,7 +17,7 @@ from skdsmle.model_selection.protocols import Prepared
 from skdsmle.model_selection.routing import unless_declined
 
 
-def last_step(estimator: BaseEstimator) -> Any:
+def last_step(estimator: BaseEstimator) -> BaseEstimator:
     return last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
 
 
@@ -71,7 +71,7 @@ def take_rows(rows: np.ndarray, *arrays: Any) -> list[Any]:
     return [None if array is None else _safe_indexing(array, rows) for array in arrays]
 
 
-def unwrap(estimator: BaseEstimator, X: Any = None) -> tuple[Any, Any]:
+def unwrap(estimator: BaseEstimator, X: Any = None) -> tuple[BaseEstimator, Any]:
     """The fitted estimator inside any pipelines and wrappers, and any rows as it sees them."""
     if isinstance(estimator, Pipeline):
         return unwrap(last_step(estimator), None if X is None else transform_front(estimator, X))

@@ -13,6 +13,11 @@ LEAST_DOF = 5
 LEAST_ROWS_PER_DOF = 5
 _H_LIMITS = (1e-12, 10.0)  # in local covariances
 _PAIRS_PER_DOF = 200  # that many pairs of rows estimate the degrees of freedom to about 5%
+_MARGIN = 1.03  # aiming so far inside the range keeps the root finder's error from leaving it
+_LOG_STEP = np.log(30)  # in h, while a root is bracketed
+_LOG_TOL = 2e-3  # in h, well inside the margin
+_FLAT = 1e-3  # a change in log sDOF over one step, under which the floor for rounding rules
+_MOST_DOF = 1e300  # stands for infinity, which the root finder cannot take
 
 
 @dataclass
@@ -49,8 +54,7 @@ class DofCurve:
                 f"n_samples={self.scale.rows.total:g} smoothed rows; it needs over 25. "
                 "Use criterion='cv'."
             )
-        # Aiming a little inside the ends keeps the root finder's error from crossing them.
-        margin = min(1.03, (self.most / LEAST_DOF) ** 0.25)
+        margin = min(_MARGIN, (self.most / LEAST_DOF) ** 0.25)
         ends = self._solve(self.most / margin), self._solve(LEAST_DOF * margin)
         return np.unique([*np.geomspace(*ends, size), self._solve(self.target)])
 
@@ -72,16 +76,16 @@ class DofCurve:
         unit = self.scale.equivalent_h(1.0, self.kernel_scale)
 
         def excess(log_h: float) -> float:
-            return float(np.log(min(self(unit * np.exp(log_h)), 1e300) / dof))
+            return float(np.log(min(self(unit * np.exp(log_h)), _MOST_DOF) / dof))
 
         least, wide = np.log(_H_LIMITS)
         if excess(wide) >= 0:
             return unit * _H_LIMITS[1]
-        while (narrow := wide - np.log(30)) > least and excess(narrow) < 0:
+        while (narrow := wide - _LOG_STEP) > least and excess(narrow) < 0:
             # Under the floor for rounding, a smaller h changes nothing.
-            if abs(excess(narrow) - excess(wide)) < 1e-3:
+            if abs(excess(narrow) - excess(wide)) < _FLAT:
                 break
             wide = narrow
         if narrow <= least or excess(narrow) < 0:
             return float(unit * np.exp(wide))
-        return float(unit * np.exp(brentq(excess, narrow, wide, xtol=2e-3)))
+        return float(unit * np.exp(brentq(excess, narrow, wide, xtol=_LOG_TOL)))

@@ -6,7 +6,7 @@ from skdsmle.core.base import BandwidthPath
 from skdsmle.model_selection.protocols import Prepared
 from skdsmle.model_selection.sdof_range import DofCurve
 
-_CLOSE = 0.05  # in error variances
+_CLOSE = 0.05  # in error variances: gaps this near the least are as good as it
 
 
 def match_variances(

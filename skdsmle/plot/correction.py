@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_consistent_length, column_or_1d
 
 from skdsmle.core.weights import check_weights
@@ -69,7 +70,7 @@ class CorrectionDisplay(Display):
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
+        estimator: BaseEstimator,
         X: ArrayLike,
         y: ArrayLike,
         *,
@@ -171,7 +172,7 @@ def _half_widths(summary: Summary, design: np.ndarray) -> np.ndarray:
     return quantile * np.sqrt(np.maximum(variances, 0))
 
 
-def _response(model: Any, y: ArrayLike) -> tuple[np.ndarray, str]:
+def _response(model: BaseEstimator, y: ArrayLike) -> tuple[np.ndarray, str]:
     """y as numbers, and its label."""
     name, values = getattr(y, "name", None), column_or_1d(y)
     name = "y" if name in (None, "") else str(name)

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -21,12 +22,12 @@ from skdsmle.model_selection.pipelines import unwrap, wrapped
 class Fitted:
     """A fitted estimator, as the user gave it and as found inside pipelines and searches."""
 
-    outer: Any
-    model: Any
+    outer: BaseEstimator
+    model: BaseEstimator
     header: Header
 
     @classmethod
-    def of(cls, estimator: Any, *kinds: type) -> Self:
+    def of(cls, estimator: BaseEstimator, *kinds: type) -> Self:
         check_is_fitted(estimator)
         model = unwrap(estimator)[0]
         if not isinstance(model, kinds):
@@ -62,7 +63,7 @@ def find_columns(columns: Column | Sequence[Column] | None, header: Header) -> l
     return places
 
 
-def _input_header(estimator: Any, model: Any) -> Header:
+def _input_header(estimator: BaseEstimator, model: BaseEstimator) -> Header:
     """A pipeline that passes arrays between its steps still knows what their columns are."""
     is_ours = isinstance(model, SmoothedEstimator)
     own = model.fitted_header() if is_ours else Header.from_labels(column_names(model))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 from scipy.stats import norm
+from sklearn.base import BaseEstimator
 
 from skdsmle.core.rows import slices
 from skdsmle.distributions.normal import normal_log_density
@@ -58,7 +59,7 @@ class LikelihoodSurfaceDisplay(Display):
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
+        estimator: BaseEstimator,
         X: ArrayLike,
         *,
         component: int = -1,

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from skdsmle.core.weights import check_weights
 from skdsmle.measurement_error import (
@@ -48,7 +49,7 @@ class MixingDistributionDisplay(Display):
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
+        estimator: BaseEstimator,
         X: ArrayLike | None = None,
         *,
         column: Column | None = None,

@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import norm
+from sklearn.base import BaseEstimator
 from sklearn.mixture import GaussianMixture
 
-from skdsmle.distributions.mixture import Mixture
 from skdsmle.mixture import DSMixture
-from skdsmle.mixture.covariance_types import COVARIANCE_TYPES
+from skdsmle.mixture.labels import components
 from skdsmle.plot.display import Artist, Axes, Display, label_axes
 from skdsmle.plot.inputs import Column, Fitted, find_columns
 from skdsmle.plot.marks import draw_histogram, draw_rows, ellipse
@@ -57,7 +57,7 @@ class MixtureDisplay(Display):
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
+        estimator: BaseEstimator,
         X: ArrayLike,
         *,
         columns: Column | Sequence[Column] | None = None,
@@ -83,19 +83,14 @@ class MixtureDisplay(Display):
         model, rows = fitted.model, fitted.transformed(X)
         data, frequencies = fitted.checked(rows, sample_weight)
         places = find_columns(columns, fitted.header)
-        kind = COVARIANCE_TYPES[model.covariance_type]
-        covariances = kind.from_public(model.covariances_, *model.means_.shape)
-        margin = Mixture(model.weights_, model.means_, covariances).marginal(np.array(places))
-        covariances = margin.covariances
-        if kind.algebra.diagonal:
-            covariances = covariances[..., None] * np.eye(len(places))
+        margin = components(model).marginal(np.array(places))
         return cls(
             points=data[:, places],
             sample_weight=frequencies,
             labels=model.predict(rows),
             weights=margin.weights,
             means=margin.means,
-            covariances=covariances,
+            covariances=margin.matrices,
             names=[fitted.names[place] for place in places],
         ).plot(ax, **style)
 

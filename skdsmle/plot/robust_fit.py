@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from skdsmle.core.parameters import check_number
 from skdsmle.disparity import DSMinDisparity
@@ -58,7 +59,7 @@ class RobustFitDisplay(Display):
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
+        estimator: BaseEstimator,
         X: ArrayLike,
         *,
         columns: Column | Sequence[Column] | None = None,

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from skdsmle.plot.display import Artist, Axes, Display, label_axes
 from skdsmle.plot.inputs import Fitted
@@ -53,7 +54,7 @@ class SurvivalSurfaceDisplay(Display):
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
+        estimator: BaseEstimator,
         times: ArrayLike | None = None,
         events: ArrayLike | None = None,
         *,

@@ -1,6 +1,5 @@
 """Simulation studies: many samples, each given to every estimator."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from skdsmle.core.parameters import RandomState, as_seed, check_number
+from skdsmle.core.reporting import warn
 from skdsmle.inference.summary import check_alpha
 from skdsmle.mixture.labels import AnyMixture, named_parameters
 from skdsmle.simulation.performance import Performance
@@ -132,9 +132,7 @@ def replicate(
         records[label].warn_of_failures(repr(label))
     names = dict.fromkeys(name for record in records.values() for name in record.names)
     if unused := [name for name in truth if name not in names]:
-        warnings.warn(
-            f"No estimator gave {unused} of truth. They gave {list(names)}.", stacklevel=2
-        )
+        warn(f"No estimator gave {unused} of truth. They gave {list(names)}.")
     return Replications(records, truth)
 
 
