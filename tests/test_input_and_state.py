@@ -139,7 +139,7 @@ UNUSABLE = {
     "infinity": (FRAME.b.where(FRAME.index != 3, np.inf), "infinity"),
     "text": (FRAME.b.map("{} kg".format), "numbers"),
     "dates": (DAYS, "dates"),
-    "spans": (DAYS - DAYS[0], "dates"),
+    "spans": ((DAYS - DAYS[0]).to_numpy("timedelta64[us]"), "dates"),
     "days": (DAYS.dt.date, "dates|numbers"),
 }
 

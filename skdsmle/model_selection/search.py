@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from time import perf_counter
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -103,6 +103,9 @@ class BandwidthSearch(MetaEstimatorMixin, VersionedEstimator):
     >>> search.best_params_
     {'h': 0.01}
     """
+
+    # scikit-learn 1.6 reads this default, and not `get_metadata_routing`, to score an estimator.
+    __metadata_request__score: ClassVar = {"sample_weight": True}
 
     def __init__(
         self,
@@ -244,9 +247,10 @@ class BandwidthSearch(MetaEstimatorMixin, VersionedEstimator):
         }
         routing = super().get_metadata_routing()
         for (method, name), requests in derived.items():
-            own = getattr(routing, method)
-            if own.requests.get(name) is None:
-                own.add_request(param=name, alias=joint_request(requests))
+            own, request = getattr(routing, method), joint_request(requests)
+            stated = own.requests.get(name)
+            if stated is None or (stated is True and isinstance(request, str)):
+                own.add_request(param=name, alias=request)
         return routing
 
     def _migrate(self, state: State, saved_format: int) -> None:

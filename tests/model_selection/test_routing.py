@@ -41,9 +41,24 @@ def test_log_score_gets_routed_weights(name, weighted):
     assert_allclose(found["test_score"], log_score(found["estimator"][0], *held_out))
 
 
+def nested(search, y, params):
+    return cross_validate(search, FRAME, y, cv=KFold(2), params=params, return_estimator=True)
+
+
 def nested_scores(search, y, params):
-    found = cross_validate(search, FRAME, y, cv=KFold(2), params=params, return_estimator=True)
-    return [*found["test_score"], *(fitted.best_score_ for fitted in found["estimator"])]
+    """The inner scores, since `GridSearchCV` of scikit-learn 1.6 has no weighted outer one."""
+    return [fitted.best_score_ for fitted in nested(search, y, params)["estimator"]]
+
+
+@pytest.mark.parametrize("weighted", [True, False])
+def test_the_outer_score_is_weighted_as_the_estimator_asks(weighted):
+    model = (
+        DSMixture().set_fit_request(sample_weight=True).set_score_request(sample_weight=weighted)
+    )
+    found = nested(BandwidthSearch(model, h_grid=[0.2], cv=2), None, {"sample_weight": WEIGHTS})
+    first, half = found["estimator"][0].best_estimator_, slice(N_ROWS // 2)
+    expected = first.score(FRAME[half], sample_weight=WEIGHTS[half] if weighted else None)
+    assert_allclose(found["test_score"][0], expected)
 
 
 @pytest.mark.parametrize("name", BARE)
