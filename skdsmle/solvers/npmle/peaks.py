@@ -15,6 +15,7 @@ from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
 _SPACING_ON_LINE = 0.25  # of the probes in one column, where they are cheap
 _SPACING = 0.7  # in more: no peak is much narrower than a node's sd
 _N_PARTNERS = 10  # with each of which a probe has a point halfway, enough to surround it
+_TABLE_BUDGET = 2**24  # numbers in the table of probes by nodes, which saves a tenth of the time
 _JITTER = 1e-6  # probes on a grid have equally near neighbours, which rounding must not rank
 _LIKELY = -0.03  # from lower values the gradient function does not rise to 0 between probes
 
@@ -43,12 +44,17 @@ class PeakFinder:
         n_columns = len(likelihood.points)
         self._spacing = _SPACING_ON_LINE if n_columns == 1 else _SPACING
         self._probes = likelihood.cover(self._spacing).atoms
+        fits = self._probes.shape[1] * len(likelihood.weights) <= _TABLE_BUDGET
+        self._table = likelihood.table(self._probes) if fits else None
         self._neighbours = self._nearest(self._probes, 2 * n_columns)
 
     def find(self, mixing: Discrete, densities: np.ndarray, *, thorough: bool = False) -> Peaks:
         """Climb from the atoms and the best probes, or if `thorough` from every likely place."""
         likelihood = self._likelihood
-        heights = likelihood.gradient(self._probes, densities)
+        if self._table is None:
+            heights = likelihood.gradient(self._probes, densities)
+        else:
+            heights = self._table @ (likelihood.weights / densities) - 1
         is_start = heights >= heights[self._neighbours].max(axis=1)
         starts = np.hstack([mixing.atoms, self._probes[:, is_start]])
         if thorough:
