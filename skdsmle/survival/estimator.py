@@ -144,16 +144,16 @@ class DSBivariateSurvival(SmoothedEstimator[Pairs]):
 
     def survival_function(self, points: ArrayLike) -> np.ndarray:
         """Return P(T1 > s, T2 > t) for each row (s, t)."""
-        law, values = self._law, self._read_points(points, "points")
+        distribution, values = self._distribution, self._read_points(points, "points")
         with block_threads(self.n_jobs) as n_threads:
-            return law.survival(values, n_threads)
+            return distribution.survival(values, n_threads)
 
     def marginal_survival(self, times: ArrayLike, column: int | str = 0) -> np.ndarray:
         """Return P(T > t) for one column, by position or name, in the shape of `times`."""
-        law, values = self._law, read_numbers(times, "times", allow_infinity=True)
+        distribution, values = self._distribution, read_numbers(times, "times", allow_infinity=True)
         points = np.full((values.size, 2), -np.inf)
         points[:, self.fitted_header().position(column, "column")] = values.ravel()
-        return law.survival(points).reshape(np.shape(times))
+        return distribution.survival(points).reshape(np.shape(times))
 
     def conditional_survival(
         self, points: ArrayLike, given: int | str = 0, *, event: bool = False
@@ -163,10 +163,10 @@ class DSBivariateSurvival(SmoothedEstimator[Pairs]):
         With `event`, the condition is an event at that time, or at the next that has mass. Where
         the condition has no chance, as for an event after the last, the result is NaN.
         """
-        law, values = self._law, self._read_points(points, "points")
+        distribution, values = self._distribution, self._read_points(points, "points")
         if self.fitted_header().position(given, "given"):
-            law, values = law.transposed(), values[:, ::-1]
-        return law.conditional(values, event)
+            distribution, values = distribution.transposed(), values[:, ::-1]
+        return distribution.conditional(values, event)
 
     def rank_correlation(
         self, method: str = "kendall", *, limits: ArrayLike | None = None, within: bool = False
@@ -176,18 +176,18 @@ class DSBivariateSurvival(SmoothedEstimator[Pairs]):
         Times beyond `limits`, by default `limits_`, tie for last place. With
         `within`, pairs that have such a time are left out. NaN if a time is then constant.
         """
-        law = self._law
+        distribution = self._distribution
         check_option(method, "method", tuple(METHODS))
         given = self.limits_ if limits is None else self.fitted_header().aligned(limits, "limits")
         ends = read_numbers(given, "limits", allow_infinity=True)
         if ends.shape not in {(), (1,), (2,)}:
             raise ValueError(f"limits must be one time or two; got shape {ends.shape}.")
-        table = law.table(np.minimum(ends, np.full(2, np.finfo(np.float64).max)))
+        table = distribution.table(np.minimum(ends, np.full(2, np.finfo(np.float64).max)))
         return rank_correlation(table[:-1, :-1] if within else table, method)
 
     def sample(self, n_samples: int = 1, random_state: RandomState = None) -> np.ndarray:
         """Draw uncensored pairs. A time beyond the last event of its column is infinity."""
-        return self._law.draw(n_samples, self._sampling_rng(n_samples, random_state))
+        return self._distribution.draw(n_samples, self._sampling_rng(n_samples, random_state))
 
     def score(
         self, times: ArrayLike, events: ArrayLike, sample_weight: ArrayLike | None = None
@@ -197,9 +197,9 @@ class DSBivariateSurvival(SmoothedEstimator[Pairs]):
         It is averaged over a grid of quantiles of the training events. The weights come from the
         scored rows, so neither depends on `h`.
         """
-        law, (values, flags) = self._law, self.read_outcomes(times, events)
+        distribution, (values, flags) = self._distribution, self.read_outcomes(times, events)
         weights = check_weights(sample_weight, len(values))
-        return -brier_score(law, self._scoring_times, values, flags, weights)
+        return -brier_score(distribution, self._scoring_times, values, flags, weights)
 
     def read_outcomes(
         self, times: ArrayLike, events: ArrayLike | None
@@ -210,11 +210,11 @@ class DSBivariateSurvival(SmoothedEstimator[Pairs]):
 
     @property
     def support_(self) -> np.ndarray:
-        return self._law.support()
+        return self._distribution.support()
 
     @property
     def weights_(self) -> np.ndarray:
-        table = self._law.table()
+        table = self._distribution.table()
         return table[table > 0]
 
     def __sklearn_tags__(self) -> Tags:
@@ -272,7 +272,7 @@ class DSBivariateSurvival(SmoothedEstimator[Pairs]):
         return self
 
     @property
-    def _law(self) -> JointDistribution:
+    def _distribution(self) -> JointDistribution:
         check_is_fitted(self, "converged_")
         return JointDistribution(self._masses, (Atoms(*self._atoms[0]), Atoms(*self._atoms[1])))
 

@@ -21,9 +21,13 @@ def some_mixture(rng, n_columns, *, atoms=False):
     return FactoredMixture.from_roots(weights, means, roots[..., :0] if atoms else roots)
 
 
-def noisy_points(rng, n_columns):
-    factors = rng.normal(size=(6, n_columns, n_columns + 3))
-    return rng.normal(0, 3, (n_columns, 6)), (factors @ factors.mT).T
+def noisy_case(seed, n_columns, atoms):
+    rng = np.random.default_rng(seed)
+    points, factors = (
+        rng.normal(0, 3, (n_columns, 6)),
+        rng.normal(size=(6, n_columns, n_columns + 3)),
+    )
+    return some_mixture(rng, n_columns, atoms=atoms), points, (factors @ factors.mT).T
 
 
 @given(SEEDS, COLUMNS, st.booleans())
@@ -43,11 +47,7 @@ def test_every_route_to_the_log_terms_agrees_with_scipy(seed, n_columns, diagona
 
 @given(SEEDS, COLUMNS, st.booleans())
 def test_each_point_sees_the_components_through_its_own_noise(seed, n_columns, atoms):
-    rng = np.random.default_rng(seed)
-    mixture, (points, noise) = (
-        some_mixture(rng, n_columns, atoms=atoms),
-        noisy_points(rng, n_columns),
-    )
+    mixture, points, noise = noisy_case(seed, n_columns, atoms)
     expected = [
         log_terms(point, mixture.weights, mixture.means, mixture.covariances + own)
         for point, own in zip(points.T, noise.T, strict=True)
@@ -57,11 +57,7 @@ def test_each_point_sees_the_components_through_its_own_noise(seed, n_columns, a
 
 @given(SEEDS, COLUMNS, st.booleans())
 def test_parameter_scores_match_finite_differences(seed, n_columns, atoms):
-    rng = np.random.default_rng(seed)
-    mixture, (points, noise) = (
-        some_mixture(rng, n_columns, atoms=atoms),
-        noisy_points(rng, n_columns),
-    )
+    mixture, points, noise = noisy_case(seed, n_columns, atoms)
 
     def log_densities(vector):
         return logsumexp(Marginal.of(mixture.unpack(vector), points, noise).log_terms, axis=0)
