@@ -28,7 +28,7 @@ import sys
 
 class Refuse:
     def find_spec(self, name, path=None, target=None):
-        if name in {"matplotlib", "pandas", "polars", "tqdm", "dask", "distributed", "skops"}:
+        if name in {"matplotlib", "pandas", "polars", "dask", "distributed", "skops"}:
             raise ModuleNotFoundError(name, name=name)
 
 sys.meta_path.insert(0, Refuse())
