@@ -23,7 +23,7 @@ def glm(X, y, family, start=None):
         variance = mean if family == "poisson" else mean * (1 - mean)
         step = np.linalg.solve(design.T * variance @ design, design.T @ (y - mean))
         coefficients = coefficients + step
-        if np.abs(step).max() < 1e-3:
+        if np.abs(design @ step).max() < 1e-4:
             break
     return coefficients
 

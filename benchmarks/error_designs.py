@@ -38,9 +38,37 @@ def true_covariate(law, exact, rng):
     return rng.normal(mean, np.sqrt(variance)), variance
 
 
+def _lognormal(n_rows, rng):
+    return (rng.lognormal(size=n_rows) - np.exp(0.5)) / np.sqrt(np.e**2 - np.e)
+
+
+# For each family: ways to draw a y that has a given mean, from that mean and the true x.
+RESPONSES = {
+    "gaussian": {
+        "normal": lambda mean, x, rng: rng.normal(mean),
+        "heteroscedastic": lambda mean, x, rng: rng.normal(mean, 0.7 * np.exp(x / 2)),
+        "lognormal": lambda mean, x, rng: mean + _lognormal(len(x), rng),
+        "t, 3 d.f.": lambda mean, x, rng: mean + rng.standard_t(3, len(x)),
+    },
+    "poisson": {
+        "Poisson": lambda mean, x, rng: rng.poisson(mean),
+        "overdispersed": lambda mean, x, rng: rng.poisson(mean * rng.gamma(2, 0.5, len(x))),
+        "underdispersed": lambda mean, x, rng: np.floor(mean + rng.random(len(x))),
+        "zero-inflated": lambda mean, x, rng: rng.poisson(mean / 0.6) * (rng.random(len(x)) < 0.6),
+        "rates": lambda mean, x, rng: mean * rng.gamma(4, 0.25, len(x)),
+        "0/1": lambda mean, x, rng: 1.0 * (rng.random(len(x)) < mean),
+    },
+    "logistic": {"0/1": lambda mean, x, rng: 1.0 * (rng.random(len(x)) < mean)},
+}
+MEANS = {"gaussian": np.positive, "poisson": np.exp, "logistic": expit}
+
+
 @dataclass(frozen=True)
 class Design:
-    """`ratio` is Var(x | z) / Var(w | z). `term` adds x squared, or x times a binary covariate."""
+    """`ratio` is Var(x | z) / Var(w | z). `term` adds x squared, or x times a binary covariate.
+
+    `response` is an entry of `RESPONSES`, by default the family's own distribution.
+    """
 
     family: str
     law: str
@@ -48,6 +76,7 @@ class Design:
     n_rows: int | None = None
     n_noisy: int = 1
     term: str | None = None
+    response: str | None = None
 
     @cached_property
     def error_variance(self):
@@ -60,6 +89,8 @@ class Design:
         slopes = SLOPES[self.family] * (-1.0) ** np.arange(self.n_noisy) / np.sqrt(self.n_noisy)
         extra = {None: [], "square": [-0.3], "interaction": [0.5]}[self.term]
         intercept = -1.0 if self.family == "logistic" else 0.5
+        if self.response == "0/1":  # risks that stay under 1
+            intercept = -3.0
         return np.r_[intercept, slopes, ON_Y, SLOPES[self.family] * np.array(extra)]
 
     def features(self, covariates):
@@ -74,11 +105,9 @@ class Design:
         true = np.transpose([true_covariate(self.law, z, rng)[0] for z in [exact, *shuffles]])
         predictor = self.truth[0] + self.features(np.c_[true, exact]) @ self.truth[1:]
         X = np.c_[rng.normal(true, np.sqrt(self.error_variance)), exact]
-        if self.family == "logistic":
-            return X, (rng.logistic(predictor) > 0).astype(int)
-        return X, rng.poisson(np.exp(predictor)) if self.family == "poisson" else rng.normal(
-            predictor
-        )
+        draws = RESPONSES[self.family]
+        draw = draws[self.response or next(iter(draws))]
+        return X, draw(MEANS[self.family](predictor), true[:, 0], rng)
 
     def estimator(self, **settings):
         settings["error_variance"] = dict.fromkeys(range(self.n_noisy), self.error_variance)

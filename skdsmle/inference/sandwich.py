@@ -51,19 +51,6 @@ def sandwich(bread: np.ndarray, meat: np.ndarray, n_rows: float) -> np.ndarray:
     return mark_unknown((covariance + covariance.T) / 2, is_unknown)
 
 
-def guarded(covariance: np.ndarray, modelled: np.ndarray) -> np.ndarray:
-    """Move a sandwich towards the model's covariance, in directions where it has under half of it.
-
-    A parameter that few rows bear on, such as that of a level with no events, fits those rows
-    exactly, and their residuals then claim that it has no error.
-    """
-    sizes, axes = np.linalg.eigh(modelled)
-    roots = np.sqrt(np.maximum(sizes, 1e-16 * sizes[-1]) + 1e-300)
-    shares, directions = np.linalg.eigh((axes / roots).T @ covariance @ (axes / roots))
-    directions = axes * roots @ directions
-    return covariance + directions * np.clip(1 - 2 * shares, 0, 1) @ directions.T
-
-
 def transform_covariance(covariance: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
     """The delta method, in which only what depends on an unknown parameter becomes unknown."""
     is_unknown = np.isinf(np.diag(covariance))

@@ -1,4 +1,4 @@
-"""What the three estimators share: the error model, the kernel and the fitted law's description."""
+"""What the three estimators share: the error model, the kernel and the fitted distribution."""
 
 from collections.abc import Mapping, Sequence
 
@@ -14,12 +14,18 @@ from skdsmle.core.parameters import check_draws, check_number, is_auto
 from skdsmle.core.reading import read_numbers, read_table
 from skdsmle.core.rows import slices
 from skdsmle.core.stacks import weighted_mean
+from skdsmle.core.state import State
 from skdsmle.core.weights import Weights
-from skdsmle.measurement_error import state
-from skdsmle.measurement_error.error_model import Covariates, ErrorModel
+from skdsmle.measurement_error.errors.model import Covariates, ErrorModel
+from skdsmle.measurement_error.observed import ObservedRows
 from skdsmle.measurement_error.reduction import Reduction
-from skdsmle.measurement_error.sample import Sample
-from skdsmle.measurement_error.sources import Sources
+from skdsmle.measurement_error.state import (
+    error_model_from_format_1,
+    load_error_model,
+    load_reduction,
+    store_error_model,
+    store_reduction,
+)
 from skdsmle.smoothing.kernel import Kernel
 from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
 
@@ -29,7 +35,10 @@ _MAX_NODES = 20_000_000  # they are held at once, at some hundred bytes each
 class MeasurementErrorEstimator(SmoothedEstimator[Prepared]):
     """An estimator that fits the distribution of true covariates to noisy ones."""
 
+    error_variance: ArrayLike | Mapping[Column, float] | None
+    reliability: ArrayLike | Mapping[Column, float] | None
     replicates: Mapping[str, Sequence[Column]] | None
+    error_std_columns: Mapping[Column, Column] | None
     n_draws: int | None
     tol: float
     n_jobs: int | None
@@ -54,12 +63,12 @@ class MeasurementErrorEstimator(SmoothedEstimator[Prepared]):
     def error_model(self) -> ErrorModel:
         """Where each fitted covariate is in X, and the size of its error."""
         check_is_fitted(self)
-        return state.load_error_model(self._model_fields)
+        return load_error_model(self._model_fields, column_names(self))
 
     def read_covariates(self, X: ArrayLike) -> tuple[np.ndarray, Covariates]:
         """Check new rows. Return them, and their covariates."""
         model, data = self.error_model(), self.read_rows(X)
-        model.check_rows(data, column_names(self))
+        model.check_rows(data)
         return data, model.read(data)
 
     def _covariate_header(self) -> Header:
@@ -103,20 +112,20 @@ class MeasurementErrorEstimator(SmoothedEstimator[Prepared]):
         return self._covariate_header().aligned(self.kernel_scale, "kernel_scale", square=True)
 
     def _make_sample(
-        self, data: np.ndarray, weights: Weights, sources: Sources, significance: float
-    ) -> Sample:
+        self, data: np.ndarray, weights: Weights, model: ErrorModel, significance: float
+    ) -> ObservedRows:
         """Estimate the error model, which h does not change, and store it."""
-        sample = Sample.from_array(data, weights, sources, significance)
+        sample = ObservedRows.from_array(data, weights, model, significance)
         if (self.n_draws or 0) * len(sample.weights) > _MAX_NODES:
             raise ValueError(
                 f"n_draws={self.n_draws:,} for each of {len(sample.weights):,} distinct rows is "
                 f"over the limit of {_MAX_NODES:,} draws in all. Lower it, or leave it at None."
             )
-        self._model_fields = state.store_error_model(sample.model)
-        self._reduction_fields = state.store_reduction(sample.reduction)
+        self._model_fields = store_error_model(sample.model)
+        self._reduction_fields = store_reduction(sample.reduction)
         return sample
 
-    def _kernel(self, sample: Sample, automatic_h: float) -> Kernel | None:
+    def _kernel(self, sample: ObservedRows, automatic_h: float) -> Kernel | None:
         scale, kernel_scale = sample.scale, self._aligned_kernel_scale()
         h = scale.equivalent_h(automatic_h, kernel_scale) if is_auto(self.h) else float(self.h)
         if not h and len(sample.points) > len(sample.covariates.noisy):
@@ -128,9 +137,9 @@ class MeasurementErrorEstimator(SmoothedEstimator[Prepared]):
             raise ValueError("h=0 needs a positive error variance in every row. Give a positive h.")
         return scale.kernel_or_none(h, kernel_scale)
 
-    def _store_law(
+    def _store_distribution(
         self,
-        sample: Sample,
+        sample: ObservedRows,
         kernel: Kernel | None,
         centres: np.ndarray,
         weights: np.ndarray,
@@ -154,6 +163,11 @@ class MeasurementErrorEstimator(SmoothedEstimator[Prepared]):
         if with_sdof:
             self.sdof_ = kernel_dof(sample.scale.rows, kernel, FITTED_ROWS)
 
+    def _migrate(self, state: State, saved_format: int) -> None:
+        super()._migrate(state, saved_format)
+        if saved_format < 2:
+            state["_model_fields"] = error_model_from_format_1(state["_model_fields"])
+
     @property
     def _reduction(self) -> Reduction:
-        return state.load_reduction(self._reduction_fields)
+        return load_reduction(self._reduction_fields)

@@ -17,8 +17,9 @@ from skdsmle.measurement_error.regression_base import ErrorsInVariables
 class DSErrorsInVariablesClassifier(ClassifierMixin, ErrorsInVariables):
     """Binary logistic regression on true covariates, of which some are measured with error.
 
-    The objective is that of `DSErrorsInVariables`, with a weak penalty in Firth's manner that
-    keeps the slopes finite. The modelled class is `classes_[1]`.
+    The coefficients solve Stefanski and Carroll's conditional score, which assumes nothing of the
+    true covariates, with a weak penalty in Firth's manner that keeps the slopes finite. The rest is
+    as in `DSErrorsInVariables`. The modelled class is `classes_[1]`.
 
     Parameters
     ----------

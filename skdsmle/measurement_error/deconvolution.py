@@ -16,15 +16,15 @@ from skdsmle.core.weights import check_weights
 from skdsmle.distributions.discrete import Discrete
 from skdsmle.measurement_error import state
 from skdsmle.measurement_error.base import MeasurementErrorEstimator
+from skdsmle.measurement_error.errors.roles import read_error_model
 from skdsmle.measurement_error.npmle.fit import SOLVERS, deconvolution_h, fit_atoms, log_likelihood
 from skdsmle.measurement_error.npmle.lattice import on_lattice
 from skdsmle.measurement_error.npmle.nodes import smoothed_likelihood
 from skdsmle.measurement_error.npmle.posteriors import Denoiser
-from skdsmle.measurement_error.sample import Sample
-from skdsmle.measurement_error.sources import read_sources
+from skdsmle.measurement_error.observed import ObservedRows
 
 
-class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[Sample]):
+class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[ObservedRows]):
     """The distribution of true covariates X, from W = X + U and any exact covariates Z.
 
     With U_i ~ N(0, S_i) and the kernel N(0, H), the fit is the distribution G that maximises the
@@ -184,7 +184,7 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[Sample]):
 
     def _prepare(
         self, X: ArrayLike, y: ArrayLike | None, sample_weight: ArrayLike | None
-    ) -> Sample:
+    ) -> ObservedRows:
         self._check_common()
         check_option(self.solver, "solver", SOLVERS)
         check_option(
@@ -192,9 +192,9 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[Sample]):
         )
         data, weights = self._read_training(X, sample_weight)
         with block_threads(self.n_jobs):
-            return self._make_sample(data, weights, read_sources(self, {}), significance=1e-6)
+            return self._make_sample(data, weights, read_error_model(self, {}), significance=1e-6)
 
-    def _fit_prepared(self, sample: Sample, *, with_sdof: bool = True) -> Self:
+    def _fit_prepared(self, sample: ObservedRows, *, with_sdof: bool = True) -> Self:
         with block_threads(self.n_jobs):
             kernel = self._kernel(sample, deconvolution_h(sample))
             rng = np.random.default_rng(as_seed(self.random_state))
@@ -203,7 +203,9 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[Sample]):
                 likelihood, sample, self.solver, self.tol, self.max_iter, self.verbose
             )
             mixing = solution.estimate
-            self._store_law(sample, kernel, mixing.atoms, mixing.weights, with_sdof=with_sdof)
+            self._store_distribution(
+                sample, kernel, mixing.atoms, mixing.weights, with_sdof=with_sdof
+            )
             self._atoms, self._node_fields = mixing.atoms, state.store_nodes(likelihood)
             self.objective_ = log_likelihood(likelihood, mixing) - sample.reduction.log_volume
         self.max_gradient_, self.n_iter_ = solution.remaining_gain, solution.n_iter

@@ -13,7 +13,7 @@ from scipy.special import chdtr
 from skdsmle.core.columns import check_spread, find_columns
 from skdsmle.core.rows import Rows
 from skdsmle.core.stacks import weighted_mean
-from skdsmle.measurement_error.error_model import Covariates
+from skdsmle.measurement_error.errors.model import Covariates
 from skdsmle.smoothing.kernel import Scale, check_reach
 
 _DEPENDENT = 1e-11  # eigenvalues of the correlation matrix that are rounding, of float32 too

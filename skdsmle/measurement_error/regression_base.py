@@ -7,34 +7,37 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from skdsmle.core.header import Column, column_names
 from skdsmle.core.parameters import as_seed, check_flag, check_number, check_option
 from skdsmle.core.reading import read_target
 from skdsmle.core.reporting import warn
+from skdsmle.core.state import State
 from skdsmle.core.threads import block_threads
 from skdsmle.inference import Summary
-from skdsmle.measurement_error import state
 from skdsmle.measurement_error.base import MeasurementErrorEstimator
-from skdsmle.measurement_error.design import Basis
-from skdsmle.measurement_error.error_model import check_sds
-from skdsmle.measurement_error.outcomes import LEAST_VARIANCE, Outcomes
-from skdsmle.measurement_error.predictions import Predictive
-from skdsmle.measurement_error.problem import Problem
-from skdsmle.measurement_error.regression_fit import (
-    RegressionFit,
-    Settings,
-    fit_regression,
-    regression_h,
-)
-from skdsmle.measurement_error.responses import RESPONSES
-from skdsmle.measurement_error.sources import read_sources
+from skdsmle.measurement_error.errors.roles import read_error_model
+from skdsmle.measurement_error.errors.stated import check_sds
+from skdsmle.measurement_error.regression.data import RegressionData
+from skdsmle.measurement_error.regression.design import Basis
+from skdsmle.measurement_error.regression.equations.fit import fit_equations
+from skdsmle.measurement_error.regression.families import FAMILIES
+from skdsmle.measurement_error.regression.likelihood.covariates import regression_h
+from skdsmle.measurement_error.regression.likelihood.maximiser import fit_maximiser
+from skdsmle.measurement_error.regression.options import CoefficientFit, FitOptions
+from skdsmle.measurement_error.regression.predictions import Predictive
+from skdsmle.measurement_error.regression.rows import LEAST_VARIANCE, Responses
+from skdsmle.measurement_error.state import load_components, store_components
 
-_OVERSTATED = 4  # standard errors
+# Standard errors by which y's spread must fall short, or that of counts exceed a Poisson's.
+_OVERSTATED, _OVERDISPERSED = 4.0, 3.0
+_DISPERSION_ROWS = 5000
+_CHANCE_EXCESS = 0.3  # the level at which a penalised fit takes a lack of true variation for chance
 
 
-class ErrorsInVariables(MeasurementErrorEstimator[Problem]):
+class ErrorsInVariables(MeasurementErrorEstimator[RegressionData]):
     """A generalised linear model in true covariates, of which some are seen with error."""
 
     basis: TransformerMixin | None
@@ -66,14 +69,14 @@ class ErrorsInVariables(MeasurementErrorEstimator[Problem]):
         error variances that were estimated.
         """
         check_is_fitted(self, "coef_")
-        ratio_name = RESPONSES[self._fitted_family].ratio_name
+        ratio_name = FAMILIES[self._fitted_family].ratio_name
         if exponentiate and ratio_name is None:
             raise ValueError(
                 "exponentiate gives odds or rate ratios, which a Gaussian fit has not."
             )
         summary = Summary.from_covariance(
             f"{self._fitted_family.capitalize()} regression corrected for measurement error, "
-            f"{self._describe_rows()}{', overdispersed' * self.overdispersed_}",
+            f"{self._describe_rows()}",
             ["intercept", *self.coef_names_],
             np.r_[self.intercept_, self.coef_],
             self._coef_covariance.copy(),
@@ -85,7 +88,7 @@ class ErrorsInVariables(MeasurementErrorEstimator[Problem]):
         return summary.exponentiated(str(ratio_name)) if exponentiate else summary
 
     def fitted_family(self) -> str:
-        """The name of the fit's entry in `RESPONSES`."""
+        """The name of the fit's entry in `FAMILIES`."""
         return self._fitted_family
 
     def features(self, values: np.ndarray, X: ArrayLike) -> np.ndarray:
@@ -104,12 +107,12 @@ class ErrorsInVariables(MeasurementErrorEstimator[Problem]):
         """The response as floats."""
 
     def _gaussian_settings(self) -> tuple[Column | None, float | None]:
-        """The column of y's error sds, and the residual variance that is held."""
+        """The column of y's error sds, and the residual variance that is fixed."""
         return None, None
 
     def _prepare(
         self, X: ArrayLike, y: ArrayLike | None, sample_weight: ArrayLike | None
-    ) -> Problem:
+    ) -> RegressionData:
         self._check_parameters()
         self._fitted_family = self._family()
         data, weighting = self._read_training(X, sample_weight)
@@ -119,20 +122,21 @@ class ErrorsInVariables(MeasurementErrorEstimator[Problem]):
             "offset_column": self.offset_column,
             "y_error_std_column": self._gaussian_settings()[0],
         }
-        given = {name: column for name, column in named.items() if column is not None}
-        sources = read_sources(self, given)
-        self._per_row_columns = sources.per_row_columns
-        response, y = RESPONSES[self._fitted_family], self._numbers(y)
-        Outcomes(response, y, *self.offsets_and_variances(data), weights)[weights > 0].check()
+        self._per_row_columns = {
+            name: self.fitted_header().position(column, name, reported=False)
+            for name, column in named.items()
+            if column is not None
+        }
+        model = read_error_model(self, self._per_row_columns)
+        family, y = FAMILIES[self._fitted_family], self._numbers(y)
+        Responses(family, y, *self.offsets_and_variances(data))[weights > 0].check()
         # A slope needs true variation, though a penalty keeps it finite where that is in doubt.
-        significance = 0.3 if response.is_penalised else 1.0
+        significance = _CHANCE_EXCESS if family.is_penalised else 1.0
         with block_threads(self.n_jobs):
-            sample = self._make_sample(np.c_[data, y], weighting, sources, significance)
-            outcomes = Outcomes(
-                response, sample.X[:, -1], *self.offsets_and_variances(sample.X), sample.weights
-            )
-            basis = self._basis(self.basis, sample.model.names, X)
-            return Problem.from_sample(sample, outcomes, basis)
+            sample = self._make_sample(np.c_[data, y], weighting, model, significance)
+            responses = Responses(family, sample.X[:, -1], *self.offsets_and_variances(sample.X))
+            basis = self._basis(self.basis, model.names, X)
+            return RegressionData.from_sample(sample, responses, basis)
 
     def _check_parameters(self) -> None:
         self._check_common()
@@ -145,10 +149,10 @@ class ErrorsInVariables(MeasurementErrorEstimator[Problem]):
                 f"function in FunctionTransformer. Got {self.basis!r}."
             )
 
-    def _settings(self, n_threads: int) -> Settings:
-        return Settings(
-            refine=bool(self.refine),
-            residual_variance=self._gaussian_settings()[1],
+    def _options(self, data: RegressionData, n_threads: int) -> FitOptions:
+        fixed = self._gaussian_settings()[1]
+        return FitOptions(
+            residual_variance=None if fixed is None else fixed / data.y_unit**2,
             n_atoms=self.n_atoms,
             integration=self.integration,
             n_draws=self.n_draws,
@@ -156,47 +160,80 @@ class ErrorsInVariables(MeasurementErrorEstimator[Problem]):
             max_iter=self.max_iter,
             seed=as_seed(self.random_state),
             n_threads=n_threads,
-            verbose=self.verbose,
         )
 
-    def _fit_prepared(self, problem: Problem, *, with_sdof: bool = True) -> Self:
-        sample = problem.sample
+    def _fit_prepared(self, data: RegressionData, *, with_sdof: bool = True) -> Self:
+        sample, estimator = data.sample, fit_equations if self.refine else fit_maximiser
         with block_threads(self.n_jobs) as n_threads:
-            kernel = self._kernel(sample, regression_h(sample.weights.sum()))
-            if kernel is None and problem.basis is not None:
+            kernel = self._kernel(sample, regression_h(sample.weighting.total))
+            if kernel is None and data.basis is not None:
                 raise ValueError("The integral over a basis needs a kernel. Give a positive h.")
-            fit = fit_regression(problem, kernel, self._settings(n_threads))
-            lift = sample.reduction.lift
-            self.covariances_ = lift @ fit.law.covariances @ lift.T
-            self._store_law(sample, kernel, fit.law.means.T, fit.law.weights, with_sdof=with_sdof)
-            self._store_regression(problem, fit)
-        if hasattr(self, "residual_variance_") and fit.root.excess_spread < -_OVERSTATED:
+            fit = estimator(data, kernel, self._options(data, n_threads))
+            mixture, lift = fit.mixture, sample.reduction.lift
+            self.covariances_ = lift @ mixture.covariances @ lift.T
+            self._store_distribution(
+                sample, kernel, mixture.means.T, mixture.weights, with_sdof=with_sdof
+            )
+            self._law_fields, self.objective_ = store_components(mixture), fit.objective
+            self._store_coefficients(data, fit.regression)
+            self.overdispersed_ = self._is_overdispersed(data)
+        if self.verbose:
+            print(f"{len(mixture)} components: objective {fit.objective:.8f}, {self.n_iter_} steps")
+        self._warn_of_doubts(data, fit.regression)
+        return self
+
+    def _store_coefficients(self, data: RegressionData, fit: CoefficientFit) -> None:
+        estimates = data.in_users_units(fit.coefficients)
+        self.intercept_, self.coef_ = float(estimates[0]), estimates[1:]
+        self.coef_names_ = np.array(data.names, dtype=object)
+        self.basis_ = data.basis.transformer if data.basis else None
+        self.n_iter_, self.model_share_ = fit.n_iter, fit.model_share
+        self.converged_ = bool(fit.converged and not data.is_too_separable)
+        self._naive = data.in_users_units(data.at_face_value)
+        self._coef_covariance = data.covariance_in_users_units(fit.covariance)
+        self._own_variance = 0.0
+        self.__dict__.pop("residual_variance_", None)
+        if data.responses.family.is_linear:
+            self.residual_variance_ = float(fit.residual_variance * data.y_unit**2)
+            self._own_variance = max(self.residual_variance_, LEAST_VARIANCE * data.y_unit**2)
+
+    def _is_overdispersed(self, data: RegressionData) -> bool:
+        if self._fitted_family != "poisson":
+            return False
+        picks, weighting = data.rows.subsample(_DISPERSION_ROWS)
+        responses, covariates = data.responses[picks], data.sample.covariates[picks]
+        constants = self.intercept_ + responses.offsets
+        predictive = self._predictive_through(data.basis)
+        return (
+            predictive.excess_variance(covariates, constants, responses.y, weighting)
+            > _OVERDISPERSED
+        )
+
+    def _warn_of_doubts(self, data: RegressionData, fit: CoefficientFit) -> None:
+        if fit.excess_spread < -_OVERSTATED:
             warn(
                 "y lies closer to the fit than the stated errors and any residual_variance allow, "
                 "so they are too large, and the slopes are in doubt. Check the errors' sizes."
             )
-        if not fit.converged:
-            self._warn_unconverged(
-                "Raise max_iter; if that does not help, the classes are separable or the errors "
-                "are too large for so few rows, and the standard errors are unreliable."
+        if data.is_too_separable:
+            warn(
+                "The classes are separable, although errors of the stated size would have mixed "
+                "them. Only the penalty keeps the slopes finite, and they have no standard errors.",
+                ConvergenceWarning,
             )
-        return self
+        elif not fit.converged and fit.n_iter >= self.max_iter:
+            self._warn_unconverged("Raise max_iter.")
+        elif not fit.converged:
+            warn(
+                "The rows are too few for these errors and so many coefficients, so the fit has "
+                "not converged. Use fewer covariates, or a smaller basis.",
+                ConvergenceWarning,
+            )
 
-    def _store_regression(self, problem: Problem, fit: RegressionFit) -> None:
-        estimates = problem.in_users_units(fit.root.coefficients)
-        self.intercept_, self.coef_ = float(estimates[0]), estimates[1:]
-        self.coef_names_ = np.array(problem.names, dtype=object)
-        self.basis_ = problem.basis.transformer if problem.basis else None
-        self.objective_ = fit.objective - problem.log_volume
-        self.n_iter_, self.converged_ = fit.n_iter, bool(fit.converged)
-        self.overdispersed_ = fit.overdispersed
-        self._naive = problem.in_users_units(problem.naive)
-        self._coef_covariance = problem.covariance_in_users_units(fit.root.covariance)
-        self._law_fields, self._own_variance = state.store_components(fit.law), 0.0
-        self.__dict__.pop("residual_variance_", None)
-        if problem.outcomes.response.has_variance:
-            self.residual_variance_ = float(fit.root.residual_variance * problem.y_unit**2)
-            self._own_variance = max(self.residual_variance_, LEAST_VARIANCE * problem.y_unit**2)
+    def _migrate(self, state: State, saved_format: int) -> None:
+        super()._migrate(state, saved_format)
+        if saved_format < 2:
+            state["model_share_"] = float(not state["refine"] or state["basis_"] is not None)
 
     def _spreads(self) -> np.ndarray:
         return np.einsum("kaa->ka", self.covariances_)
@@ -207,7 +244,7 @@ class ErrorsInVariables(MeasurementErrorEstimator[Problem]):
         if (column := self._per_row_columns.get("offset_column")) is not None:
             offsets = data[:, column]
         if (column := self._per_row_columns.get("y_error_std_column")) is not None:
-            check_sds(data, [column], column_names(self))
+            check_sds(data[:, column], column_names(self)[column])
             variances = data[:, column] ** 2
         return offsets, variances
 
@@ -219,10 +256,11 @@ class ErrorsInVariables(MeasurementErrorEstimator[Problem]):
         return None if transformer is None else Basis(transformer, names.tolist(), frame)
 
     def _predictive(self, X: ArrayLike) -> Predictive:
-        basis = self._basis(self.basis_, self.error_model().names, X)
-        law = state.load_components(self._law_fields)
-        response = RESPONSES[self._fitted_family]
-        return Predictive(response, self.coef_, basis, law, self._smoothing, self._reduction)
+        return self._predictive_through(self._basis(self.basis_, self.error_model().names, X))
+
+    def _predictive_through(self, basis: Basis | None) -> Predictive:
+        family, mixture = FAMILIES[self._fitted_family], load_components(self._law_fields)
+        return Predictive(family, self.coef_, basis, mixture, self._smoothing, self._reduction)
 
     def _mean(self, X: ArrayLike, exact: bool) -> np.ndarray:
         data, covariates = self.read_covariates(X)

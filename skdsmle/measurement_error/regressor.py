@@ -17,31 +17,35 @@ from skdsmle.measurement_error.regression_base import ErrorsInVariables
 class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
     """Linear or Poisson regression on true covariates, of which some are measured with error.
 
-    The model is y ~ p(y | b0 + b'(x, z) + offset), with w = x + N(0, S_i) seen in place of x, and
-    a free distribution G of x and indices s of z. With the kernel N(0, H), b and G maximise the
-    mean over the rows of
+    The model is E[y | x, z] = m(b0 + b'(x, z) + offset), with w = x + N(0, S_i) seen in place of
+    x, and m the identity or exp. Nothing else is assumed of y, and nothing of x. The coefficients
+    solve corrected score equations, whose mean over the errors is the score of least squares, or
+    of a quasi-Poisson fit, on the true covariates. So they estimate what that fit would.
 
-        integral of N(t; (w_i, s_i), H) log[integral of p(y_i | x, s) N(t; (x, s), H + S_i) dG] dt.
+    Predictions, and the integral through a `basis`, use a distribution G of x and indices s of z.
+    With the kernel N(0, H), it maximises the mean over the rows of
 
-    A Gaussian y is smoothed too. `refine` then solves the efficient conditional score, whose root
-    is consistent whatever the law of x given z.
+        integral of N(t; (w_i, s_i), H) log[integral of N(t; (x, s), H + S_i) dG(x, s)] dt.
 
     Parameters
     ----------
     error_variance, reliability, replicates, error_std_columns : optional
         The error model, as in `DSDeconvolution`. Each noisy column has exactly one source.
     family : {"gaussian", "poisson"}, default="gaussian"
+        A linear or a log-linear mean. The latter takes any y that is not negative.
     basis : transformer, optional
         Makes the features from the *true* covariates: squares, interactions or splines. It gets a
-        frame if `X` is one. A fit with a basis is not refined.
+        frame if `X` is one.
     refine : bool, default=True
-        False returns the doubly-smoothed maximiser.
+        False returns the thesis's estimator, which puts y's density inside the inner integral and
+        maximises over the coefficients too. It assumes that y is normal with one variance, or
+        Poisson, and can be far off where that fails.
     offset_column : str or int, optional
         A column of `X` that is added to the linear predictor, such as the log of an exposure.
     y_error_std_column : str or int, optional
         A column of `X` with the sd of each y's own error. Gaussian only.
     residual_variance : float, optional
-        Holds the variance of y given the true covariates, and leaves y unsmoothed. Gaussian only.
+        Fixes the variance of y given the true covariates. Gaussian only.
     n_atoms : int, optional
         Makes G discrete, with so many atoms. By default it has Gaussian components, which may
         shrink to atoms, and BIC counts them.
@@ -71,8 +75,12 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
     intercept_ : float
     residual_variance_ : float
         For the Gaussian family. It excludes y's own error.
+    model_share_ : float
+        How far the coefficients lean on a model for the true covariates. It is 0 unless the rows
+        are too few to do without, and 1 for regression calibration and for `refine=False`.
     overdispersed_ : bool
-        Whether counts varied more than a Poisson's, so that the fit assumed only their mean.
+        Whether counts vary more than a Poisson's. That spoils `log_score` and `refine=False`, and
+        not the default coefficients.
     support_, weights_, covariances_ : ndarray
         The centres, weights and covariances of G's components, over the covariates.
     basis_ : transformer or None
@@ -159,16 +167,16 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
         return self.y_error_std_column, self.residual_variance
 
     def _learn_response(self, y: np.ndarray) -> None:
-        if self.family == "poisson" and (self._numbers(y) % 1).any():
+        if self.family == "poisson" and not self.refine and (self._numbers(y) % 1).any():
             warn(
-                "y is not whole numbers, but family='poisson' is for counts. For "
-                "rates, give the counts as y and the log of the exposure as offset_column."
+                "y is not whole numbers, but refine=False takes it for Poisson counts. Use the "
+                "default, which assumes only the mean."
             )
 
     def _numbers(self, y: np.ndarray) -> np.ndarray:
         numbers = read_numbers(y, "y")
         if self._fitted_family == "poisson" and numbers.min() < 0:
             raise ValueError(
-                f"family='poisson' needs counts, but y has the negative {numbers.min():g}."
+                f"family='poisson' needs counts or rates, but y has the negative {numbers.min():g}."
             )
         return numbers

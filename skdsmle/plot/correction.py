@@ -111,7 +111,7 @@ class CorrectionDisplay(Display):
         check_consistent_length(data, y)
         response, response_name = _response(model, y)
         mean_at, shifted = _FAMILIES[model.fitted_family()]
-        values, summary = read.values, model.summary(alpha)
+        values, summary = model.error_model().face_values(data), model.summary(alpha)
         variances = np.zeros_like(values)
         variances[:, read.noisy] = np.diagonal(read.errors)
 

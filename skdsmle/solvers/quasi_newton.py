@@ -35,13 +35,17 @@ def maximise(
             return Solution(point, -float(result.fun), remaining_gain, n_iter, converged)
 
 
+def damped(information: np.ndarray) -> np.ndarray:
+    """Make an information matrix safe to invert, for parameters of order 1."""
+    # The added 1 keeps steps of order 1 in a parameter that has no information, as on a boundary.
+    return information + np.diag(_DAMPING * np.diag(information) + 1)
+
+
 def _bfgs(
     objective: Objective, information: np.ndarray, start: np.ndarray, tol: float, max_iter: int
 ) -> tuple[np.ndarray, OptimizeResult]:
     """The point reached, and SciPy's account of minimising the loss in whitened steps."""
-    # The added 1 keeps steps of order 1 in a parameter that has no information, as on a boundary.
-    damped = information + np.diag(_DAMPING * np.diag(information) + 1)
-    whitener = np.linalg.inv(np.linalg.cholesky(damped))
+    whitener = np.linalg.inv(np.linalg.cholesky(damped(information)))
 
     def loss(step: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = objective(start + step @ whitener)

@@ -8,13 +8,14 @@ from sklearn.preprocessing import PolynomialFeatures
 from skdsmle import DSErrorsInVariables, DSErrorsInVariablesClassifier
 from skdsmle.datasets import make_noisy_regression
 from skdsmle.distributions.mixture import FactoredMixture
-from skdsmle.measurement_error.components import Parameters
-from skdsmle.measurement_error.likelihood import Likelihood
+from skdsmle.measurement_error.regression.likelihood.base import Likelihood, Parameters
 
 
-@pytest.mark.parametrize("basis", [None, PolynomialFeatures()])
+@pytest.mark.parametrize(
+    ("basis", "refine"), [(None, False), (PolynomialFeatures(), False), (None, True)]
+)
 @pytest.mark.parametrize("family", ["gaussian", "poisson", "logistic"])
-def test_gradients_match_finite_differences(family, basis, monkeypatch):
+def test_gradients_match_finite_differences(family, basis, refine, monkeypatch):
     rng = np.random.default_rng(0)
     X = np.c_[rng.normal(size=(60, 4)), rng.uniform(0, 0.5, 60)]
     y = {
@@ -26,7 +27,7 @@ def test_gradients_match_finite_differences(family, basis, monkeypatch):
         "error_variance": {0: 0.3},
         "error_std_columns": {1: 4},
         "basis": basis,
-        "max_iter": 1,
+        "refine": refine,
     }
     model = DSErrorsInVariablesClassifier(**settings)
     if family != "logistic":

@@ -54,7 +54,7 @@ def assert_covers(model, truth, first=1):
     assert np.abs(errors).max() < 3.3, summary
 
 
-@pytest.mark.filterwarnings("ignore:y is not whole numbers", "ignore:y lies closer")
+@pytest.mark.filterwarnings("ignore:y lies closer")
 @parametrize_with_checks(
     [estimator(family, reliability={0: 0.95}) for family in FAMILIES],
     expected_failed_checks=lambda _: {
@@ -164,11 +164,14 @@ def test_a_square_through_a_basis(family, n_noisy):
 
 @pytest.mark.parametrize("curve", [lambda x: x**3, np.exp])
 def test_a_steep_basis_with_little_scatter(curve):
-    rng = np.random.default_rng(0)
-    true = rng.normal(size=(1500, 1))
+    rng, slopes = np.random.default_rng(0), []
     model = DSErrorsInVariables(error_variance=0.5, basis=FunctionTransformer(curve))
-    assert_covers(model.fit(rng.normal(true, 0.5**0.5), rng.normal(curve(true[:, 0]), 0.2)), [1])
-    assert abs(model.coef_[0] - 1) < 0.25
+    for true in rng.normal(size=(8, 1500, 1)):
+        slopes.append(
+            model.fit(rng.normal(true, 0.5**0.5), rng.normal(curve(true[:, 0]), 0.2)).coef_
+        )
+    assert_covers(model, [1])
+    assert abs(np.mean(slopes) - 1) < 0.15
 
 
 @pytest.mark.parametrize(("intercept", "shape"), [(1, 5), (2, 2), (3, 10)])
@@ -336,7 +339,8 @@ def test_separable_classes_give_a_finite_fit_and_labels_are_kept():
     labels = np.where(X[:, 0] > 0, "case", "control")
     with pytest.warns(ConvergenceWarning, match="separable"):
         model = DSErrorsInVariablesClassifier(reliability={0: 0.7}).fit(X, labels)
-    assert -40 < model.coef_[0] < -2
+    assert -100 < model.coef_[0] < -2
+    assert np.isinf(model.summary().std_error[1])
     assert model.score(X, labels) > 0.9
     assert_array_equal(model.decision_function(X) > 0, model.predict(X) == "control")
 

@@ -7,7 +7,7 @@ import numpy as np
 from skdsmle.core.stacks import invert, weighted_mean
 from skdsmle.distributions.discrete import Discrete
 from skdsmle.distributions.normal import normal_log_density
-from skdsmle.measurement_error.sample import Sample
+from skdsmle.measurement_error.observed import ObservedRows
 from skdsmle.smoothing.cells import cell_labels
 from skdsmle.solvers.npmle.em import slide
 from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
@@ -30,7 +30,7 @@ _LEAST_CUT = 1.2  # of the cells at each try, so that tries are few
 _WIDEST = 1.0  # a kernel as wide as the data would leave nothing to resolve
 
 
-def deconvolution_h(sample: Sample) -> float:
+def deconvolution_h(sample: ObservedRows) -> float:
     """Shrink the kernel at the rate that suits a density estimate, while the atoms stay few."""
     n_columns = len(sample.points)
     usual, least = _H_RULES.get(n_columns, (n_columns * _H_PER_COLUMN,) * 2)
@@ -48,7 +48,12 @@ def deconvolution_h(sample: Sample) -> float:
 
 
 def fit_atoms(
-    likelihood: NodeLikelihood, sample: Sample, solver: str, tol: float, max_iter: int, verbose: int
+    likelihood: NodeLikelihood,
+    sample: ObservedRows,
+    solver: str,
+    tol: float,
+    max_iter: int,
+    verbose: int,
 ) -> Solution[Discrete]:
     """Return the atoms in order of their first column."""
 
@@ -71,7 +76,7 @@ def log_likelihood(likelihood: NodeLikelihood, mixing: Discrete) -> float:
 
 
 def _thesis_scheme(
-    likelihood: NodeLikelihood, sample: Sample, tol: float, max_iter: int
+    likelihood: NodeLikelihood, sample: ObservedRows, tol: float, max_iter: int
 ) -> Solution[Discrete]:
     """Seo's section 9.1: an atom for each row, with the row's weight and exact covariates."""
     if len(sample.weights) > MAX_ATOMS:

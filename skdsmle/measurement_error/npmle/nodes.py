@@ -4,7 +4,7 @@ import numpy as np
 
 from skdsmle.core.rows import systematic_sample
 from skdsmle.core.stacks import invert, of_rows, times
-from skdsmle.measurement_error.sample import Sample
+from skdsmle.measurement_error.observed import ObservedRows
 from skdsmle.smoothing.cells import cell_labels, centroids
 from skdsmle.smoothing.kernel import Kernel
 from skdsmle.smoothing.nodes import make_nodes, nodes_about
@@ -19,7 +19,7 @@ _LOG_VARIANCE_STEP = 0.4  # per unit of cell width
 
 
 def smoothed_likelihood(
-    sample: Sample,
+    sample: ObservedRows,
     kernel: Kernel | None,
     rng: np.random.Generator,
     integration: str,

@@ -10,7 +10,7 @@ from skdsmle.core.stacks import invert, of_rows, times
 from skdsmle.core.threads import map_blocks
 from skdsmle.distributions.discrete import Discrete
 from skdsmle.distributions.normal import normal_log_density
-from skdsmle.measurement_error.error_model import Covariates
+from skdsmle.measurement_error.errors.model import Covariates
 from skdsmle.measurement_error.npmle.blur import blurred_errors
 from skdsmle.measurement_error.reduction import Reduction
 from skdsmle.solvers.npmle.gradient_function import NodeLikelihood

@@ -1,37 +1,44 @@
-"""Reading the four sources of measurement error, and the columns that they name."""
+"""From an estimator's parameters to the role of each column of X, and so to its error model."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import compress
 from numbers import Real
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from skdsmle.core.header import Column, Header
 from skdsmle.core.parameters import check_number
 from skdsmle.core.reading import read_table
+from skdsmle.measurement_error.errors.model import ErrorModel
+from skdsmle.measurement_error.errors.replicates import Replicates
+from skdsmle.measurement_error.errors.source import ErrorSource
+from skdsmle.measurement_error.errors.stated import KnownCovariance, Reliability, RowSds
+
+MAX_NOISY = 30
 
 ColumnFinder = Callable[[object, str], int]
 
 
-@dataclass
-class Sources:
-    """What the parameters say of each column of X, by position.
+class HasErrorSources(Protocol):
+    error_variance: Any
+    reliability: Any
+    replicates: Mapping[str, Sequence[Column]] | None
+    error_std_columns: Mapping[Column, Column] | None
 
-    `covariance` is that of the errors of the `absolute` columns.
-    """
+    def fitted_header(self) -> Header: ...
+
+
+@dataclass
+class _Roles:
+    """What the parameters have said so far of each column of X, by position."""
 
     names: list[str]
-    covariance: np.ndarray | None = None
-    absolute: list[int] = field(default_factory=list)
-    reliability: dict[int, float] = field(default_factory=dict)
-    replicates: dict[str, list[int]] = field(default_factory=dict)
-    std_columns: dict[int, int] = field(default_factory=dict)
+    sources: list[ErrorSource] = field(default_factory=list)
     roles: dict[int, str] = field(default_factory=dict)
     per_row: set[int] = field(default_factory=set)
-    per_row_columns: dict[str, int] = field(default_factory=dict)
 
     def claim(self, column: int, role: str, *, per_row: bool = False) -> None:
         """Several covariates may share a column of sds; no column may have two other roles."""
@@ -45,46 +52,58 @@ class Sources:
             self.per_row.add(column)
 
     @property
-    def noisy(self) -> list[int]:
+    def noisy(self) -> set[int]:
         """The noisy columns. Replicates are represented by their first."""
-        firsts = [group[0] for group in self.replicates.values()]
-        return sorted([*self.absolute, *self.reliability, *self.std_columns, *firsts])
+        return {column for source in self.sources for column in source.columns.tolist()}
 
     @property
     def covariates(self) -> list[int]:
-        return sorted({*range(len(self.names))} - {*self.roles} | {*self.noisy})
+        return sorted({*range(len(self.names))} - {*self.roles} | self.noisy)
 
 
-def read_sources(estimator: Any, per_row: Mapping[str, Column]) -> Sources:
-    """Read an estimator's error model. `per_row` lists its other columns that are no covariates."""
+def read_error_model(estimator: HasErrorSources, per_row: Mapping[str, int]) -> ErrorModel:
+    """Lay the model out. `per_row` lists the estimator's other columns that are no covariates."""
     header = estimator.fitted_header()
-    sources, find = Sources(header.names), partial(header.position, reported=False)
+    roles, find = _Roles(header.names), partial(header.position, reported=False)
     for argument, column in per_row.items():
-        sources.per_row_columns[argument] = find(column, argument)
-        sources.claim(sources.per_row_columns[argument], argument, per_row=True)
-    for noisy, std in _mapping(estimator.error_std_columns, "error_std_columns", "'x_err'").items():
-        position, std_position = find(noisy, "error_std_columns"), find(std, "error_std_columns")
-        sources.claim(position, "error_std_columns")
-        sources.claim(std_position, "error_std_columns, as an sd", per_row=True)
-        sources.std_columns[position] = std_position
-    for name, group in _mapping(estimator.replicates, "replicates", "['x1', 'x2']").items():
-        if np.ndim(group) != 1 or len(group) < 2:
-            raise ValueError(f"replicates[{name!r}] must list two or more columns; got {group!r}.")
-        sources.replicates[str(name)] = [find(column, "replicates") for column in group]
-        for position in sources.replicates[str(name)]:
-            sources.claim(position, f"replicates[{name!r}]")
+        roles.claim(column, argument, per_row=True)
+    _read_sds(roles, estimator.error_std_columns, find)
+    _read_replicates(roles, estimator.replicates, find)
     # A number or a list speaks of the covariates, so both are read against the same columns.
-    covariates = sources.covariates
+    covariates = roles.covariates
     if estimator.reliability is not None:
-        _read_reliability(sources, estimator.reliability, covariates, find)
+        _read_reliability(roles, estimator.reliability, covariates, find)
     if estimator.error_variance is not None:
-        _read_variance(sources, estimator.error_variance, covariates, find)
-    if not sources.noisy:
+        _read_variance(roles, estimator.error_variance, covariates, find)
+    if not roles.noisy:
         raise ValueError(
             "No column is noisy. Say which are, with error_variance, reliability, replicates or "
             "error_std_columns: for example, reliability={0: 0.8}."
         )
-    return sources
+    if len(roles.noisy) > MAX_NOISY:
+        raise ValueError(f"{len(roles.noisy)} columns are noisy; the limit is {MAX_NOISY}.")
+    return ErrorModel(np.array(roles.covariates), header.names, roles.sources)
+
+
+def _read_sds(roles: _Roles, setting: object, find: ColumnFinder) -> None:
+    for noisy, std in _mapping(setting, "error_std_columns", "'x_err'").items():
+        column, sd_column = find(noisy, "error_std_columns"), find(std, "error_std_columns")
+        roles.claim(column, "error_std_columns")
+        roles.claim(sd_column, "error_std_columns, as an sd", per_row=True)
+        roles.sources.append(RowSds(np.array([column]), sd_column))
+
+
+def _read_replicates(roles: _Roles, setting: object, find: ColumnFinder) -> None:
+    """Sets of equally many replicates are taken as measured together."""
+    by_size: dict[int, dict[str, list[int]]] = {}
+    for name, group in _mapping(setting, "replicates", "['x1', 'x2']").items():
+        if np.ndim(group) != 1 or len(group) < 2:
+            raise ValueError(f"replicates[{name!r}] must list two or more columns; got {group!r}.")
+        columns = [find(column, "replicates") for column in group]
+        for column in columns:
+            roles.claim(column, f"replicates[{name!r}]")
+        by_size.setdefault(len(columns), {})[str(name)] = columns
+    roles.sources += map(Replicates.from_groups, by_size.values())
 
 
 def _mapping(setting: object, argument: str, example: str) -> Mapping:
@@ -94,20 +113,20 @@ def _mapping(setting: object, argument: str, example: str) -> Mapping:
 
 
 def _read_reliability(
-    sources: Sources, setting: Any, covariates: Sequence[int], find: ColumnFinder
+    roles: _Roles, setting: Any, covariates: Sequence[int], find: ColumnFinder
 ) -> None:
-    for column, share in _by_column(sources, setting, "reliability", covariates, find, 1).items():
+    for column, share in _by_column(roles, setting, "reliability", covariates, find, 1).items():
         if not 0 < share <= 1:
             raise ValueError(
                 f"reliability is Var(X) / Var(W), above 0 and at most 1; got {share!r} for column "
-                f"{sources.names[column]!r}."
+                f"{roles.names[column]!r}."
             )
-        sources.claim(column, "reliability")
-        sources.reliability[column] = share
+        roles.claim(column, "reliability")
+        roles.sources.append(Reliability(np.array([column]), share))
 
 
 def _read_variance(
-    sources: Sources, setting: Any, covariates: Sequence[int], find: ColumnFinder
+    roles: _Roles, setting: Any, covariates: Sequence[int], find: ColumnFinder
 ) -> None:
     matrix = None
     if not isinstance(setting, Real | str) and np.ndim(np.asarray(setting, dtype=object)) == 2:
@@ -119,15 +138,16 @@ def _read_variance(
         matrix = matrix[np.ix_(is_noisy, is_noisy)]
         if labels:
             setting = dict(zip(compress(labels, is_noisy), setting[is_noisy], strict=True))
-    variances = _by_column(sources, setting, "error_variance", covariates, find, 0)
+    variances = _by_column(roles, setting, "error_variance", covariates, find, 0)
     for column in variances:
-        sources.claim(column, "error_variance")
-    sources.absolute = list(variances)
-    sources.covariance = np.diag(list(variances.values())) if matrix is None else matrix
+        roles.claim(column, "error_variance")
+    if variances:
+        covariance = np.diag(list(variances.values())) if matrix is None else matrix
+        roles.sources.append(KnownCovariance(np.array(list(variances)), covariance))
 
 
 def _by_column(
-    sources: Sources,
+    roles: _Roles,
     setting: Any,
     argument: str,
     covariates: Sequence[int],
@@ -141,15 +161,15 @@ def _by_column(
             raise ValueError(f"{argument} names one column twice: {setting!r}.")
     else:
         values = [setting] * len(covariates) if np.ndim(setting) == 0 else list(setting)
-        if len(values) not in {len(covariates), len(sources.names)}:
+        if len(values) not in {len(covariates), len(roles.names)}:
             raise ValueError(
-                f"{argument} has {len(values)} entries, and X has n_features={len(sources.names)}. "
+                f"{argument} has {len(values)} entries, and X has n_features={len(roles.names)}. "
                 "Give one for each column, or a dict by column."
             )
-        columns = range(len(values)) if len(values) == len(sources.names) else covariates
+        columns = range(len(values)) if len(values) == len(roles.names) else covariates
         pairs = [pair for pair in zip(columns, values, strict=True) if pair[1] != exact]
     for column, value in pairs:
-        check_number(value, f"{argument} of {sources.names[column]!r}", least=0, integer=False)
+        check_number(value, f"{argument} of {roles.names[column]!r}", least=0, integer=False)
     return {column: float(value) for column, value in pairs}
 
 

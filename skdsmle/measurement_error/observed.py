@@ -7,15 +7,13 @@ from typing import Self
 import numpy as np
 
 from skdsmle.core.weights import Weights
-from skdsmle.measurement_error.error_model import Covariates, ErrorModel
+from skdsmle.measurement_error.errors.model import Covariates, ErrorModel
 from skdsmle.measurement_error.reduction import ExactRegression, Reduction, reduced_scale
-from skdsmle.measurement_error.sources import Sources
-from skdsmle.measurement_error.suspicions import warn_of_imputation, warn_of_scaling
 from skdsmle.smoothing.kernel import Scale
 
 
 @dataclass(frozen=True)
-class Sample:
+class ObservedRows:
     """The distinct rows in a fixed order. `X` has the user's columns, and then any response.
 
     `weighting` says how the rows were sampled, which standard errors need. All else can read
@@ -30,16 +28,13 @@ class Sample:
 
     @classmethod
     def from_array(
-        cls, X: np.ndarray, weighting: Weights, sources: Sources, significance: float
+        cls, X: np.ndarray, weighting: Weights, model: ErrorModel, significance: float
     ) -> Self:
         """An error that leaves no true variation is refused if the excess has this significance."""
-        model = ErrorModel.from_sources(sources)
-        model.check_rows(X, sources.names)
-        X, weighting = _distinct_rows(X, weighting, has_gaps=len(model.replicated) > 0)
+        model.check_rows(X)
+        X, weighting = _distinct_rows(X, weighting, has_gaps=bool(model.columns_with_gaps))
         weights = weighting.values
-        warn_of_imputation(sources, X)
         with np.errstate(over="ignore", invalid="ignore"):  # the regression names such a column
-            warn_of_scaling(sources, X, weights)
             model = model.estimated(X, weights)
             covariates = model.read(X)
         regression = ExactRegression.fit(covariates, weights, model.names)

@@ -1,4 +1,4 @@
-"""A regression's parameters, and the distribution of its predictor given a noisy point.
+"""The distribution of the true linear predictor, given a noisy point.
 
 Vectors have shape (columns, components, points), as in `Marginal`.
 """
@@ -9,31 +9,12 @@ from typing import Self
 import numpy as np
 
 from skdsmle.core.stacks import times
-from skdsmle.distributions.mixture import FactoredMixture
 from skdsmle.distributions.noisy import Marginal
 
 
 @dataclass(frozen=True)
-class Parameters:
-    """Everything that is fitted. `sd` holds the residual sd, or nothing if that is not free."""
-
-    coefficients: np.ndarray
-    sd: np.ndarray
-    law: FactoredMixture
-
-    def pack(self) -> np.ndarray:
-        """Scores are stacked in the same order."""
-        return np.concatenate([self.coefficients, self.sd, self.law.pack()])
-
-    def unpack(self, vector: np.ndarray) -> "Parameters":
-        """Read a vector of this layout."""
-        coefficients, sd, rest = np.split(vector, np.cumsum([len(self.coefficients), len(self.sd)]))
-        return Parameters(coefficients, sd, self.law.unpack(rest))
-
-
-@dataclass(frozen=True)
 class Predictor:
-    """The normal law of the linear predictor, given a point and a component.
+    """The normal distribution of the predictor, given a point and a component.
 
     `spread` is the covariance of the point's error with the predictor's, and `direction` is that
     times the precision.

@@ -10,7 +10,11 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import has_fit_parameter
 
 from skdsmle.core.columns import check_spread, find_columns
-from skdsmle.core.rows import Rows
+from skdsmle.core.rows import Rows, slices
+from skdsmle.measurement_error.errors.model import Covariates
+
+MAX_NUMBERS = 10**8  # that are held for the integral through a basis
+_ROUNDING = 1e-13  # of a correlation
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,12 @@ class Basis:
             )
         return features
 
+    def at_moves(self, covariates: Covariates, moves: np.ndarray) -> np.ndarray:
+        """The features, as (draws, rows, features), after moves of shape (noisy, draws, rows)."""
+        values = np.repeat(covariates.values[None], moves.shape[1], axis=0)
+        values[..., covariates.noisy] += moves.transpose(1, 2, 0)
+        return self(values.reshape(-1, values.shape[2])).reshape(*values.shape[:2], -1)
+
     def feature_names(self, n_features: int) -> list[str]:
         try:
             return list(self.transformer.get_feature_names_out(self.names))
@@ -59,6 +69,7 @@ class Whitening:
     """
 
     origin: np.ndarray
+    sds: np.ndarray
     matrix: np.ndarray
 
     @classmethod
@@ -66,20 +77,28 @@ class Whitening:
         rows, shares = Rows.in_order(features, weights), weights / weights.sum()
         check_spread(rows, names)
         kept, origin = find_columns(rows).kept, shares @ features
-        if len(kept) + 1 >= len(weights):
+        if len(kept) + 1 >= min(len(weights), weights.sum()):
             raise ValueError(
                 f"{len(kept) + 1} coefficients need more than {len(weights)} distinct rows "
                 f"(n_samples={weights.sum():g}). Use fewer columns, or a smaller basis."
             )
-        centred = (features[:, kept] - origin[kept]) * np.sqrt(shares)[:, None]
-        triangle = np.asarray(np.linalg.qr(centred, mode="r"))
+        # Cholesky's method loses digits only in the whitening, on which no estimate depends.
+        covariance = np.zeros((len(origin), len(origin)))
+        for block in slices(*features.shape):
+            centred = features[block] - origin
+            covariance += centred.T * shares[block] @ centred
+        sds = np.sqrt(np.diag(covariance))
+        correlation = covariance[np.ix_(kept, kept)] / sds[kept] / sds[kept, None]
+        root = np.linalg.cholesky(correlation + _ROUNDING * np.eye(len(kept)))
         matrix = np.zeros((len(kept) + 1, len(origin)))
-        matrix[1:, kept] = solve_triangular(triangle, np.eye(len(kept))).T
-        return cls(origin, matrix)
+        matrix[1:, kept] = solve_triangular(root, np.diag(1 / sds[kept]), lower=True)
+        return cls(origin, sds, matrix)
 
     def design(self, features: np.ndarray) -> np.ndarray:
         """A row for each coefficient, and a column for each row of features."""
-        design = self.matrix @ (features - self.origin).T
+        design = np.empty((len(self.matrix), len(features)))
+        for block in slices(*features.shape):
+            design[:, block] = self.matrix @ (features[block] - self.origin).T
         design[0] = 1
         return design
 
@@ -88,3 +107,29 @@ class Whitening:
         """The map from the design's coefficients to the intercept and the features' slopes."""
         intercept = np.eye(len(self.matrix))[0] - self.matrix @ self.origin
         return np.vstack([intercept, self.matrix.T])
+
+
+@dataclass(frozen=True)
+class DesignChanges:
+    """How draws of some rows' true values change the features that they change at all.
+
+    `features` has the shape (features, draws, rows), and `to_design` maps them to the design.
+    """
+
+    features: np.ndarray
+    to_design: np.ndarray
+
+    def of_predictor(self, coefficients: np.ndarray) -> np.ndarray:
+        return np.tensordot(coefficients @ self.to_design, self.features, 1)
+
+    def most_draws(self, n_rows: int, n_noisy: int) -> int:
+        """The most draws that each of so many rows can have, with these features."""
+        return MAX_NUMBERS // (n_rows * (len(self.features) + n_noisy + 2))
+
+    def check_size(self, n_rows: int, n_noisy: int) -> None:
+        """Refuse so many rows, if they have as many draws and features as these."""
+        if n_rows > (most := self.most_draws(1, n_noisy) // self.features.shape[1]):
+            raise ValueError(
+                f"This basis serves at most {most:,} distinct rows, and X has {n_rows:,}. Use a "
+                "smaller basis, or fewer rows."
+            )

@@ -1,0 +1,1 @@
+"""Regression on true covariates: its data, its two estimators, and its predictions."""

@@ -1,0 +1,1 @@
+"""Estimating equations that assume of y only its mean."""

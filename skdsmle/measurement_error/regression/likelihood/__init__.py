@@ -1,0 +1,1 @@
+"""Doubly-smoothed likelihoods: of the covariates alone, and of the covariates with y."""
