@@ -8,7 +8,7 @@ from sklearn.preprocessing import PolynomialFeatures
 from skdsmle import DSErrorsInVariables, DSErrorsInVariablesClassifier
 from skdsmle.datasets import make_noisy_regression
 from skdsmle.distributions.mixture import FactoredMixture
-from skdsmle.measurement_error.regression.likelihood.base import Likelihood, Parameters
+from skdsmle.measurement_error.components.likelihood import Likelihood, Parameters
 
 
 @pytest.mark.parametrize(

@@ -5,41 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from skdsmle.core.stacks import invert, times, weighted_mean
-from skdsmle.distributions.mixture import FactoredMixture
+from skdsmle.core.stacks import invert, times
 from skdsmle.distributions.noisy import Marginal
-from skdsmle.measurement_error.regression.rows import NoisyPoints, Regressors
-
-_LEAST_RELIABILITY = 0.1  # in any direction, so that the prediction never becomes a constant
-_REWEIGHTINGS = 3  # each takes the square root of what a huge error had added
-
-
-def matched_normal(rows: NoisyPoints) -> FactoredMixture:
-    """One component with the true points' mean and covariance, by the method of moments."""
-    mean, observed, noise = _moments(rows, rows.weights)
-    for _ in range(0 if rows.has_one_error else _REWEIGHTINGS):
-        # A row's square has a variance that grows as the square of its total variance.
-        totals = 1 + np.einsum("ab,abi->i", np.linalg.inv(observed), rows.errors)
-        mean, observed, noise = _moments(rows, rows.weights / totals**2)
-    root = np.linalg.cholesky(observed)
-    inverse = np.linalg.inv(root)
-    shares, axes = np.linalg.eigh(inverse @ noise @ inverse.T)
-    factor = root @ axes * np.sqrt(np.maximum(1 - shares, _LEAST_RELIABILITY))
-    return FactoredMixture.from_roots(np.ones(1), mean[None], triangular_root(factor)[None])
-
-
-def _moments(rows: NoisyPoints, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    shares = weights / weights.sum()
-    mean = rows.points @ shares
-    centred = rows.points - mean[:, None]
-    observed = centred * shares @ centred.T
-    observed += 1e-10 * np.diag(np.diag(observed) + 1e-100)
-    return mean, observed, weighted_mean(rows.errors, weights)
-
-
-def triangular_root(factor: np.ndarray) -> np.ndarray:
-    """A lower triangular root of factor @ factor.T, which may be singular."""
-    return np.asarray(np.linalg.qr(factor.T, mode="r")).T
+from skdsmle.measurement_error.components.points import NoisyPoints, matched_normal
+from skdsmle.measurement_error.regression.rows import Regressors
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from skdsmle.core.rows import systematic_sample
-from skdsmle.core.stacks import of_rows
-from skdsmle.core.weights import Weights
+from skdsmle.measurement_error.components.points import NoisyPoints
 from skdsmle.measurement_error.regression.families import Family
 
 LEAST_VARIANCE = 1e-12  # of a standardised y, which keeps its density finite
@@ -70,42 +68,6 @@ class Penalty:
         precision = 2 * self.jeffreys / spread
         gradient = -precision * slopes - self.ridge * gaps
         return float(value), gradient, np.diag((precision + self.ridge) * is_slope)
-
-
-@dataclass(frozen=True)
-class NoisyPoints:
-    """Reduced points, the covariances of their errors, and their weights."""
-
-    points: np.ndarray
-    errors: np.ndarray
-    weighting: Weights
-
-    def __len__(self) -> int:
-        return self.points.shape[1]
-
-    def __getitem__(self, rows: np.ndarray | slice) -> Self:
-        errors, weighting = of_rows(self.errors, rows), self.weighting[rows]
-        return replace(self, points=self.points[:, rows], errors=errors, weighting=weighting)
-
-    @property
-    def weights(self) -> np.ndarray:
-        return self.weighting.values
-
-    @property
-    def has_one_error(self) -> bool:
-        """Whether all rows have the same error covariance."""
-        return self.errors.shape[2] == 1
-
-    def subsample(self, size: int) -> tuple[np.ndarray, Weights]:
-        """The places of at most `size` evenly spaced rows, and the weights that they then have."""
-        if len(self) <= size:
-            return np.arange(len(self)), self.weighting
-        picks, counts = systematic_sample(np.cumsum(self.weights), size)
-        return picks, Weights.frequencies(counts)
-
-    def taken(self, picks: np.ndarray, weighting: Weights) -> Self:
-        """The rows of a `subsample`."""
-        return replace(self[picks], weighting=weighting)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 
 from skdsmle.inference.sandwich import NUDGE, influence_covariance
+from skdsmle.measurement_error.components.likelihood import Parameters
 from skdsmle.measurement_error.regression.calibration import Calibration
 from skdsmle.measurement_error.regression.data import RegressionData
 from skdsmle.measurement_error.regression.equations.base import Equations, Root, solve_firmly
@@ -22,7 +23,6 @@ from skdsmle.measurement_error.regression.equations.precisions import (
     inverse_variances,
     scatter_variance,
 )
-from skdsmle.measurement_error.regression.likelihood.base import Parameters
 from skdsmle.measurement_error.regression.likelihood.covariates import CovariateModel
 from skdsmle.measurement_error.regression.options import CoefficientFit, FitOptions, RegressionFit
 from skdsmle.measurement_error.regression.ordinary import fit_ordinary

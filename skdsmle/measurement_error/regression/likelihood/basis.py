@@ -15,16 +15,12 @@ from skdsmle.core.rows import slices
 from skdsmle.core.stacks import of_rows
 from skdsmle.distributions.gaussians import normalise
 from skdsmle.distributions.noisy import Marginal
-from skdsmle.measurement_error.regression.calibration import matched_normal
+from skdsmle.measurement_error.components.likelihood import Parameters, Terms
+from skdsmle.measurement_error.components.points import matched_normal
 from skdsmle.measurement_error.regression.data import RegressionData
 from skdsmle.measurement_error.regression.design import DesignChanges
 from skdsmle.measurement_error.regression.draws import Draws
-from skdsmle.measurement_error.regression.likelihood.base import (
-    Parameters,
-    RegressionLikelihood,
-    Smoothing,
-    Terms,
-)
+from skdsmle.measurement_error.regression.likelihood.base import RegressionLikelihood, Smoothing
 from skdsmle.measurement_error.regression.rows import Regressors
 
 

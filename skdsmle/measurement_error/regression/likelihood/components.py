@@ -1,33 +1,16 @@
-"""Choosing the mixture's components: split the least normal one while that pays."""
+"""The components of a regression's mixture: as many atoms as were asked for, or the best count."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from sklearn.cluster import kmeans_plusplus
 
 from skdsmle.distributions.mixture import FactoredMixture
-from skdsmle.measurement_error.regression.calibration import Calibration, triangular_root
-from skdsmle.measurement_error.regression.likelihood.base import Likelihood, Parameters
+from skdsmle.measurement_error.components.likelihood import Likelihood, Parameters
+from skdsmle.measurement_error.components.points import NoisyPoints
+from skdsmle.measurement_error.components.selection import SelectionCriterion, grow
+from skdsmle.measurement_error.regression.calibration import Calibration
 from skdsmle.measurement_error.regression.options import FitOptions
-from skdsmle.measurement_error.regression.rows import NoisyPoints
-
-# Shares of a component's price.
-_ROUGH = 0.004  # the tolerance of a fit that is only compared
-_WORTH_A_TRY = 1 / 3  # the departure from a normal; a split gains about half of that statistic
-_PROMISING = 1 / 5  # the gain at a first look, for which a split gets a second
-_FIRST_LOOK, _SECOND_LOOK = 12, 50  # iterations
-_SHARE_SPLIT = 0.7  # of a component's variance along the split, that goes between its halves
-# A core and a tail with one mean, which together keep the variance.
-_TAIL_SHARES, _TAIL_SPREADS = np.array([0.8, 0.2]), np.array([0.6, 1.9])
-
-
-@dataclass(frozen=True)
-class SelectionCriterion:
-    """The most components, the leading columns that they follow, and a parameter's price."""
-
-    most: int
-    n_watched: int
-    price: float
 
 
 def choose_components(
@@ -35,7 +18,7 @@ def choose_components(
 ) -> Parameters:
     """Parameters near the maximum, with the atoms that were asked for or else the best count."""
     if options.n_atoms is None:
-        return _grow(likelihood, start, criterion, options.max_iter)
+        return grow(likelihood, start, criterion, options.max_iter)
     return replace(start, mixture=_atoms(likelihood.rows, options.n_atoms, options.seed))
 
 
@@ -45,99 +28,3 @@ def _atoms(rows: NoisyPoints, n_atoms: int, seed: int) -> FactoredMixture:
     seed %= 2**32
     atoms = kmeans_plusplus(points.T, count, sample_weight=rows.weights, random_state=seed)[0]
     return FactoredMixture.from_roots(np.full(count, 1 / count), atoms, np.zeros((*atoms.shape, 0)))
-
-
-def _grow(
-    likelihood: Likelihood, start: Parameters, criterion: SelectionCriterion, max_iter: int
-) -> Parameters:
-    """Add components while each gains its price."""
-    n_columns = start.mixture.means.shape[1]
-    price = (n_columns + 1) * (n_columns + 2) / 2 * criterion.price
-    best = likelihood.maximise(start, _ROUGH * price, max_iter)
-    while len(best.estimate.mixture) < criterion.most:
-        departure = max(
-            _departures(likelihood, best.estimate, criterion.n_watched),
-            key=lambda each: each.statistic,
-        )
-        if departure.statistic < _WORTH_A_TRY * price:
-            break
-        split = replace(best.estimate, mixture=departure.split(best.estimate.mixture))
-        trial = likelihood.maximise(split, _ROUGH * price, min(max_iter, _FIRST_LOOK))
-        # A needless component creeps, and would take most of the time.
-        if not trial.converged and trial.objective > best.objective + _PROMISING * price:
-            trial = likelihood.maximise(trial.estimate, _ROUGH * price, min(max_iter, _SECOND_LOOK))
-        if trial.objective < best.objective + price:
-            break
-        best = trial
-    return best.estimate
-
-
-@dataclass(frozen=True)
-class _Departure:
-    """The direction in which a component is least normal, and Jarque and Bera's statistic."""
-
-    component: int
-    direction: np.ndarray
-    skewness: float
-    kurtosis: float
-    statistic: float
-
-    def split(self, mixture: FactoredMixture) -> FactoredMixture:
-        root = mixture.roots[self.component]
-        covariance = root @ root.T
-        ridge = (1e-3 * np.trace(covariance) + 1e-12) * np.eye(len(root))
-        direction = np.pad(self.direction, (0, len(root) - len(self.direction)))
-        axis = root.T @ np.linalg.solve(covariance + ridge, direction)
-        axis /= np.linalg.norm(axis) + 1e-300
-        if self.kurtosis > 2 * abs(self.skewness):  # long tails on both sides
-            shares, places, spreads = _TAIL_SHARES, np.zeros(2), _TAIL_SPREADS
-        else:
-            skewness = np.clip(2 * self.skewness, -2, 2)
-            shares = (1 + np.array([1, -1]) * skewness / np.sqrt(4 + skewness**2)) / 2
-            places = np.array([-1, 1]) * np.sqrt(_SHARE_SPLIT * shares[::-1] / shares)
-            spreads = np.full(2, np.sqrt(1 - _SHARE_SPLIT))
-        shift = root @ axis
-        roots = [triangular_root(root + (spread - 1) * np.outer(shift, axis)) for spread in spreads]
-        means = mixture.means[self.component] + np.outer(places, shift)
-        others = np.arange(len(mixture)) != self.component
-        return FactoredMixture.from_roots(
-            np.r_[mixture.weights[others], mixture.weights[self.component] * shares],
-            np.vstack([mixture.means[others], means]),
-            np.concatenate([mixture.roots[others], roots]),
-        )
-
-
-def _departures(likelihood: Likelihood, parameters: Parameters, n_watched: int) -> list[_Departure]:
-    """A component's scores for its mean are normal if the component is, so look at those."""
-    mixture, first = parameters.mixture, len(parameters.coefficients) + len(parameters.sd)
-    wanted = slice(first, first + len(mixture) + mixture.means.size)
-    parts = [(terms.scores[wanted], each) for terms, each in likelihood.weighted_terms(parameters)]
-    scores, weights = (np.hstack(part) for part in zip(*parts, strict=True))
-    responsibilities = np.maximum(scores[: len(mixture)] + mixture.weights[:, None], 1e-9)
-    mean_scores = scores[len(mixture) :].reshape(-1, *responsibilities.shape) / responsibilities
-    return [
-        _departure(
-            component, mean_scores[:n_watched, component], weights * responsibilities[component]
-        )
-        for component in range(len(mixture))
-    ]
-
-
-def _departure(component: int, scores: np.ndarray, weights: np.ndarray) -> _Departure:
-    shares = weights / weights.sum()
-    scores = scores - (scores @ shares)[:, None]
-    covariance = scores * shares @ scores.T
-    ridge = (1e-9 * np.trace(covariance) + 1e-300) * np.eye(len(scores))
-    whitener = np.linalg.inv(np.linalg.cholesky(covariance + ridge))
-    scores = whitener @ scores
-    heavy = scores * (shares * (scores**2).sum(axis=0))
-    axes = np.vstack([heavy.sum(axis=1), np.linalg.eigh(heavy @ scores.T)[1].T])
-    axes /= np.linalg.norm(axes, axis=1, keepdims=True) + 1e-300
-    along = axes @ scores
-    cubes = along * along * along
-    skewness, kurtosis = cubes @ shares, (cubes * along) @ shares - 3
-    statistics = weights.sum() * (skewness**2 / 6 + kurtosis**2 / 24)
-    best = statistics.argmax()
-    return _Departure(
-        component, axes[best] @ whitener, skewness[best], kurtosis[best], statistics[best]
-    )

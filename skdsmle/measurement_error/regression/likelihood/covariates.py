@@ -1,30 +1,24 @@
 """The distribution of the true covariates, from the noisy ones alone. No y can distort it."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from skdsmle.core.rows import slices
 from skdsmle.core.stacks import of_rows
 from skdsmle.core.weights import Weights
-from skdsmle.distributions.gaussians import normalise
 from skdsmle.distributions.mixture import FactoredMixture
-from skdsmle.distributions.noisy import Marginal
-from skdsmle.measurement_error.regression.calibration import matched_normal
-from skdsmle.measurement_error.regression.likelihood.base import (
-    KernelDraws,
-    Likelihood,
+from skdsmle.measurement_error.components.likelihood import (
+    MixtureLikelihood,
+    NoisyNodes,
     Parameters,
-    Terms,
 )
-from skdsmle.measurement_error.regression.likelihood.components import (
-    SelectionCriterion,
-    choose_components,
-)
+from skdsmle.measurement_error.components.points import NoisyPoints, matched_normal
+from skdsmle.measurement_error.components.selection import SelectionCriterion
+from skdsmle.measurement_error.regression.likelihood.base import KernelDraws
+from skdsmle.measurement_error.regression.likelihood.components import choose_components
 from skdsmle.measurement_error.regression.options import FitOptions
-from skdsmle.measurement_error.regression.rows import NoisyPoints, Regressors
+from skdsmle.measurement_error.regression.rows import Regressors
 from skdsmle.smoothing.cells import cell_labels, centroids
 from skdsmle.solvers.solution import Solution
 
@@ -44,7 +38,7 @@ def regression_h(n_rows: float) -> float:
 
 
 @dataclass(frozen=True)
-class CovariateLikelihood(Likelihood):
+class CovariateLikelihood(MixtureLikelihood):
     """The rows are smoothed by `on_rows`, and the mixture by their errors and `on_model`."""
 
     draws: KernelDraws
@@ -52,18 +46,11 @@ class CovariateLikelihood(Likelihood):
     on_model: np.ndarray
 
     @cached_property
-    def _nodes(self) -> tuple[np.ndarray, np.ndarray]:
+    def nodes(self) -> NoisyNodes:
         rows, owners = self.rows, self.draws.owners
+        points = rows.points[:, owners] + self.draws.moves(self.on_rows)
         noise = of_rows(rows.errors, owners) + self.on_model[..., None]
-        return rows.points[:, owners] + self.draws.moves(self.on_rows), noise
-
-    def terms(self, parameters: Parameters) -> Iterator[Terms]:
-        (points, noise), mixture = self._nodes, parameters.mixture
-        for block in slices(points.shape[1], 2 * mixture.means.size):
-            marginal = Marginal.of(mixture, points[:, block], of_rows(noise, block))
-            log_densities = normalise(responsibilities := marginal.log_terms, least=-100)
-            scores = marginal.parameter_scores(mixture, responsibilities)
-            yield Terms(self.draws.owners[block], self.draws.shares[block], log_densities, scores)
+        return NoisyNodes(points, noise, owners, self.draws.shares)
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,8 @@ from skdsmle.core.rows import slices
 from skdsmle.core.stacks import times
 from skdsmle.distributions.gaussians import normalise
 from skdsmle.distributions.noisy import Marginal
-from skdsmle.measurement_error.regression.likelihood.base import (
-    KernelDraws,
-    Parameters,
-    RegressionLikelihood,
-    Terms,
-)
+from skdsmle.measurement_error.components.likelihood import Parameters, Terms
+from skdsmle.measurement_error.regression.likelihood.base import KernelDraws, RegressionLikelihood
 from skdsmle.measurement_error.regression.predictor import Predictor
 from skdsmle.measurement_error.regression.rows import Regressors
 

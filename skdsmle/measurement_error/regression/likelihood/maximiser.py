@@ -8,20 +8,19 @@ import numpy as np
 
 from skdsmle.distributions.mixture import FactoredMixture
 from skdsmle.inference.sandwich import NUDGE, influence_covariance
-from skdsmle.measurement_error.regression.calibration import Calibration, matched_normal
+from skdsmle.measurement_error.components.likelihood import Parameters
+from skdsmle.measurement_error.components.points import matched_normal
+from skdsmle.measurement_error.components.selection import SelectionCriterion
+from skdsmle.measurement_error.regression.calibration import Calibration
 from skdsmle.measurement_error.regression.data import Perturbation, RegressionData
 from skdsmle.measurement_error.regression.draws import draw_count
 from skdsmle.measurement_error.regression.likelihood.base import (
     KernelDraws,
-    Parameters,
     RegressionLikelihood,
     Smoothing,
 )
 from skdsmle.measurement_error.regression.likelihood.basis import BasisLikelihood
-from skdsmle.measurement_error.regression.likelihood.components import (
-    SelectionCriterion,
-    choose_components,
-)
+from skdsmle.measurement_error.regression.likelihood.components import choose_components
 from skdsmle.measurement_error.regression.likelihood.linear import LinearLikelihood
 from skdsmle.measurement_error.regression.options import CoefficientFit, FitOptions, RegressionFit
 from skdsmle.measurement_error.regression.ordinary import fit_ordinary

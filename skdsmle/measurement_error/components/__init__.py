@@ -1,0 +1,1 @@
+"""Fitting Gaussian components to noisy points, for the deconvolution and the regressions."""
