@@ -83,10 +83,11 @@ class Replicates(ErrorSource):
             if size := sds[first] * sds[second]:
                 covariance, entry = self.covariance.copy(), self.covariance[first, second]
                 covariance[first, second] = covariance[second, first] = entry + NUDGE * size
-                influences = (products - dofs * entry) / size
+                # The nudge keeps the influences from vanishing where all pairs differ alike.
+                influences = (products - dofs * entry) / size + NUDGE * dofs
                 # Few pairs tend to understate their fourth moment, so a normal's is the least.
                 normal = (1 + (entry / size) ** 2) * (weighting.squares @ dofs)
-                influences *= np.sqrt(max(normal / (weighting.squares @ influences**2 + 1e-30), 1))
+                influences *= np.sqrt(max(normal / (weighting.squares @ influences**2), 1))
                 yield replace(self, covariance=covariance), influences / (weights @ dofs) / NUDGE
         for place, own in enumerate(self._readings(X)):
             # Without gaps, the shifts cancel in every row's mean.

@@ -19,6 +19,7 @@ from typing import Self
 import numpy as np
 
 from skdsmle.core.rows import slices
+from skdsmle.core.stacks import invert, times
 from skdsmle.core.threads import map_blocks
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.measurement_error.regression.data import RegressionData
@@ -92,6 +93,16 @@ class _Block:
             own = second - design * (tempering @ second)[:, None]
             terms.append((own + by_product.reshape(second.shape)) / 2)
         return np.concatenate(terms) * np.exp(-tempering @ self.design)
+
+    def under_errors(self, residuals: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """Rescale what the instruments multiply, as if their S d/dw had these errors for S."""
+        ratios = np.einsum("abi,bci->cai", errors, invert(self.posterior.errors)[0])
+        size = len(ratios)
+        zeroth, first, second = np.split(residuals, [1, 1 + size])
+        if len(second):
+            second = times(ratios[:, :, None], second.reshape(size, size, -1))
+            second = times(ratios[:, :, None], second.swapaxes(0, 1)).reshape(size**2, -1)
+        return np.vstack([zeroth, times(ratios, first), second])
 
 
 @dataclass(frozen=True)
@@ -169,8 +180,9 @@ class BasisEquations(Equations):
             means, nodes = self._means(block, coefficients), block.posterior.nodes(self.rule)
             instruments, totals = block.instruments(self.tempering) * weights[block.rows], []
             for mixture, rows in variants:
-                node_weights = Posterior.of(mixture, rows[block.rows]).weights(nodes, self._factors)
-                residuals = self._residuals(block, means, node_weights)
+                posterior = Posterior.of(mixture, rows[block.rows])
+                residuals = self._residuals(block, means, posterior.weights(nodes, self._factors))
+                residuals = block.under_errors(residuals, posterior.errors)
                 totals.append(np.einsum("api,ai->p", instruments, residuals))
             return np.transpose(totals)
 
