@@ -4,8 +4,7 @@ Each returns the intercept and the slopes.
 """
 
 import numpy as np
-from scipy.optimize import root
-from scipy.special import expit, gammaln, softmax
+from scipy.special import expit
 
 INFLATIONS = np.array([0.5, 1.0, 1.5, 2.0])
 
@@ -15,7 +14,7 @@ def glm(X, y, family, start=None):
     if family == "gaussian":
         return np.linalg.solve(design.T @ design, design.T @ y)
     if start is None:
-        start = np.linalg.lstsq(design, np.log(y + 0.5))[0] * (family == "poisson")
+        start = np.linalg.lstsq(design, np.log((y + y.mean()) / 2))[0] * (family == "poisson")
     coefficients = start
     for _ in range(50):
         predictor = design @ coefficients
@@ -24,8 +23,8 @@ def glm(X, y, family, start=None):
         step = np.linalg.solve(design.T * variance @ design, design.T @ (y - mean))
         coefficients = coefficients + step
         if np.abs(design @ step).max() < 1e-4:
-            break
-    return coefficients
+            return coefficients
+    raise RuntimeError("Newton's method did not converge.")
 
 
 def statsmodels_glm(X, y, family, start=None):
@@ -53,29 +52,3 @@ def simex(X, y, family, error_variance, rng, n_draws=100, fit=glm):
             fits.append(fit(noisier, y, family, fits[-1] if fits else means[-1]))
         means.append(np.mean(fits, axis=0))
     return np.array([1, -1, 1]) @ np.polyfit(np.r_[0, INFLATIONS], means, 2)
-
-
-def conditional_score(X, y, family, error_variance):
-    """Stefanski and Carroll's score with the sufficient statistic itself as the instrument."""
-    design, start = np.c_[np.ones(len(X)), X], regression_calibration(X, y, family, error_variance)
-    if family == "gaussian":
-        return start  # both are the method of moments
-    counts = np.arange(2 * y.max() + 20)[:, None]
-
-    def equations(coefficients):
-        shift = coefficients[1] * error_variance
-        tilt, variance = (
-            design @ coefficients + y * shift * coefficients[1],
-            shift * coefficients[1],
-        )
-        if family == "logistic":
-            mean = expit(tilt - variance / 2)
-        else:
-            log_terms = counts * tilt - counts**2 * variance / 2 - gammaln(counts + 1)
-            mean = counts[:, 0] @ softmax(log_terms, axis=0)
-        # Any function of the statistic serves; this one is centred on x.
-        instrument = X[:, 0] + (y - mean) * shift
-        return np.c_[design[:, 0], instrument, X[:, 1:]].T @ (y - mean) / len(y)
-
-    solution = root(equations, start, tol=1e-6)
-    return solution.x if solution.success else np.full(len(start), np.nan)
