@@ -78,10 +78,11 @@ def deconvolution_sizes():
             }
 
 
-def regression():
-    def summarise(model, X, y):
-        return model.fit(X, y).summary()
+def summarise(model, X, y):
+    return model.fit(X, y).summary()
 
+
+def regression():
     X, y = make_noisy_regression(200, random_state=0)
     cases = [("Design 10.2", DSErrorsInVariables(error_variance={0: 0.1}), X, y, "gaussian", 0.1)]
     for n_rows, family, law in product([1000, 10**5], SIZES, ["normal", "skewed", "two-point"]):
@@ -103,6 +104,29 @@ def regression():
         }
 
 
+def ordinary_fits():
+    import statsmodels.api as sm
+
+    families = {"poisson": sm.families.Poisson(), "logistic": sm.families.Binomial()}
+
+    def theirs(family, X, y):
+        design = sm.add_constant(X)
+        model = sm.OLS(y, design) if family == "gaussian" else sm.GLM(y, design, families[family])
+        return model.fit().summary()
+
+    for family, n_rows in product(SIZES, [10**5, 10**6]):
+        design = Design(family, "skewed", 0.6, n_rows)
+        X, y = design.sample(np.random.default_rng(8))
+        seconds = timed(summarise, design.estimator(), X, y)[0]
+        yield {
+            "Family": family,
+            "n": f"{n_rows:,}",
+            "Ours, s": f"{seconds:.3f}",
+            "Memory, MB": f"{peak_megabytes(summarise, design.estimator(), X, y):.0f}",
+            "Our time over statsmodels'": f"**{seconds / timed(theirs, family, X, y)[0]:.2f}**",
+        }
+
+
 if __name__ == "__main__":
-    tables = [deconvolution_peers, deconvolution_sizes, regression]
+    tables = [deconvolution_peers, deconvolution_sizes, regression, ordinary_fits]
     main("benchmarks.md", {table.__name__: table for table in tables})
