@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtr
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -12,10 +11,10 @@ from skdsmle.core.base import Prepared, SmoothedEstimator
 from skdsmle.core.header import Column, Header, column_names
 from skdsmle.core.parameters import check_draws, check_number, is_auto
 from skdsmle.core.reading import read_numbers, read_table
-from skdsmle.core.rows import slices
 from skdsmle.core.stacks import weighted_mean
 from skdsmle.core.state import State
 from skdsmle.core.weights import Weights
+from skdsmle.distributions.univariate import UnivariateMixture
 from skdsmle.measurement_error.errors.model import Covariates, ErrorModel
 from skdsmle.measurement_error.observed import ObservedRows
 from skdsmle.measurement_error.reduction import Reduction
@@ -48,17 +47,7 @@ class MeasurementErrorEstimator(SmoothedEstimator[Prepared]):
 
         `column` is a covariate's name, or its position in `support_`.
         """
-        place = self._covariate_position(column)
-        levels = read_numbers(x, "x", allow_infinity=True)
-        flat = levels.reshape(-1, 1)
-        centres, sds = self.support_[:, place], np.sqrt(self._spreads()[:, place])
-        result = np.empty(len(flat))
-        for block in slices(len(flat), len(centres)):
-            gaps = flat[block] - centres
-            shares = np.heaviside(gaps, 1.0)
-            shares[:, sds > 0] = ndtr(gaps[:, sds > 0] / sds[sds > 0])
-            result[block] = np.minimum(shares @ self.weights_, 1)
-        return result.reshape(levels.shape)[()]
+        return self._margin(column).cdf(read_numbers(x, "x", allow_infinity=True))
 
     def error_model(self) -> ErrorModel:
         """Where each fitted covariate is in X, and the size of its error."""
@@ -83,6 +72,11 @@ class MeasurementErrorEstimator(SmoothedEstimator[Prepared]):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = bool(self.replicates)
         return tags
+
+    def _margin(self, column: int | str) -> UnivariateMixture:
+        """The fitted distribution of one true covariate."""
+        place = self._covariate_position(column)
+        return UnivariateMixture.of(self.weights_, self.support_[:, place], self._spreads()[:, place])
 
     def _spreads(self) -> np.ndarray:
         """The variance of each covariate about each support point."""

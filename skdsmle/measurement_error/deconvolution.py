@@ -1,6 +1,7 @@
 """The DSDeconvolution estimator."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -8,23 +9,43 @@ from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin
 
 from skdsmle.core.header import Column, column_names
-from skdsmle.core.parameters import RandomState, as_seed, check_option
+from skdsmle.core.parameters import RandomState, as_seed, check_flag, check_option, is_auto
 from skdsmle.core.reading import read_numbers
 from skdsmle.core.state import State
 from skdsmle.core.threads import block_threads
 from skdsmle.core.weights import check_weights
 from skdsmle.distributions.discrete import Discrete
+from skdsmle.distributions.mixture import Mixture
+from skdsmle.distributions.univariate import UnivariateMixture
+from skdsmle.inference.summary import check_alpha
 from skdsmle.measurement_error import state
 from skdsmle.measurement_error.base import MeasurementErrorEstimator
+from skdsmle.measurement_error.denoising.posteriors import Denoiser
+from skdsmle.measurement_error.denoising.sd_dependence import SdCovariates
+from skdsmle.measurement_error.denoising.smooth import SmoothFit, fit_smooth
+from skdsmle.measurement_error.errors.model import Covariates
 from skdsmle.measurement_error.errors.roles import read_error_model
 from skdsmle.measurement_error.npmle.fit import SOLVERS, deconvolution_h, fit_atoms, log_likelihood
 from skdsmle.measurement_error.npmle.lattice import on_lattice
 from skdsmle.measurement_error.npmle.nodes import smoothed_likelihood
-from skdsmle.measurement_error.npmle.posteriors import Denoiser
 from skdsmle.measurement_error.observed import ObservedRows
+from skdsmle.smoothing.kernel import Scale
 
 
-class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[ObservedRows]):
+@dataclass(frozen=True)
+class _Prepared:
+    """The rows as given, and with the sds that the true values depend on as exact covariates."""
+
+    plain: ObservedRows
+    sds: SdCovariates
+    extended: ObservedRows
+
+    @property
+    def scale(self) -> Scale:
+        return self.extended.scale
+
+
+class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[_Prepared]):
     """The distribution of true covariates X, from W = X + U and any exact covariates Z.
 
     With U_i ~ N(0, S_i) and the kernel N(0, H), the fit is the distribution G that maximises the
@@ -32,7 +53,9 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[ObservedRows])
 
         integral of N(t; (w_i, z_i), H) log[integral of N(t; (x, z), H + S_i) dG(x, z)] dt.
 
-    It is discrete. Many exact covariates enter through one index for each noisy one.
+    That maximiser is discrete, and is in `support_` and `weights_`. All methods but `gradient`
+    answer from a smooth G: the best mixture of a few normals, with a heavy tail of small weight.
+    Many exact covariates enter through one index for each noisy one.
 
     Parameters
     ----------
@@ -45,6 +68,9 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[ObservedRows])
         `{name: columns}` that measure one covariate, with NaN for a gap.
     error_std_columns : dict, optional
         `{column: the column that holds each row's error sd}`.
+    sd_dependence : "auto" or bool, default="auto"
+        Whether a true value may depend on its row's sd in `error_std_columns`. "auto" lets it
+        where the rows show that it does.
     solver : {"auto", "em", "vdm", "vem", "isdm", "thesis"}, default="auto"
         "auto" is constrained Newton. "thesis" holds z and the weights at the rows' own, so it
         stops short of the maximum.
@@ -71,6 +97,8 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[ObservedRows])
     ----------
     support_ : ndarray of shape (n_atoms, n_covariates)
     weights_ : ndarray of shape (n_atoms,)
+    sd_dependence_ : bool
+        Whether the fit lets true values depend on their rows' sds.
     max_gradient_ : float
         The highest value of `gradient`. No distribution has an `objective_` higher by more.
     variance_gap_ : float, or an array with several noisy covariates
@@ -97,6 +125,7 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[ObservedRows])
         reliability: ArrayLike | Mapping[Column, float] | None = None,
         replicates: Mapping[str, Sequence[Column]] | None = None,
         error_std_columns: Mapping[Column, Column] | None = None,
+        sd_dependence: bool | str = "auto",
         solver: str = "auto",
         h: float | str = "auto",
         kernel_scale: str | ArrayLike = "auto",
@@ -113,6 +142,7 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[ObservedRows])
         self.reliability = reliability
         self.replicates = replicates
         self.error_std_columns = error_std_columns
+        self.sd_dependence = sd_dependence
         self.solver = solver
         self.h = h
         self.kernel_scale = kernel_scale
@@ -133,15 +163,49 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[ObservedRows])
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """Return the covariates, with each noisy one replaced by its posterior mean."""
-        covariates = self.read_covariates(X)[1]
+        covariates = self._read_with_sds(X)
         with block_threads(self.n_jobs) as n_threads:
-            return self._denoiser.posterior_means(covariates, n_threads)
+            return self._visible(self._denoiser(self._smooth.mixture, n_threads).means(covariates))
+
+    def predict_interval(self, X: ArrayLike, alpha: float = 0.05) -> tuple[np.ndarray, np.ndarray]:
+        """Return `(lower, upper)`, which hold each true value with probability 1 - `alpha`.
+
+        Both have the shape of `transform`. They allow for the error in the fitted distribution.
+        """
+        covariates = self._read_with_sds(X)
+        check_alpha(alpha)
+        self._check_smooth("predict_interval")
+        mixture = self._smooth.mixture.widened(self._smooth.margins)
+        with block_threads(self.n_jobs) as n_threads:
+            denoiser = self._denoiser(mixture, n_threads)
+            lower, upper = (denoiser.quantiles(covariates, q) for q in [alpha / 2, 1 - alpha / 2])
+        return self._visible(lower), self._visible(upper)
+
+    def pdf(self, x: ArrayLike, column: int | str = 0) -> np.ndarray:
+        """Return the density of one true covariate, in the shape of `x`. `column` is as in `cdf`."""
+        margin = self._margin(column)
+        self._check_smooth("pdf")
+        return margin.pdf(read_numbers(x, "x", allow_infinity=True))
+
+    def quantile(self, q: ArrayLike, column: int | str = 0) -> np.ndarray:
+        """Return quantiles of one true covariate, in the shape of `q`. It inverts `cdf`."""
+        margin, levels = self._margin(column), read_numbers(q, "q")
+        if not ((levels > 0) & (levels < 1)).all():
+            raise ValueError(f"q must lie strictly between 0 and 1; got {q!r}.")
+        return margin.quantile(levels)
+
+    def sample(self, n_samples: int = 1, random_state: RandomState = None) -> np.ndarray:
+        """Draw rows of true covariates, with the columns of `support_`."""
+        rng = self._sampling_rng(n_samples, random_state)
+        self._check_smooth("sample")
+        points = rng.permutation(self._smooth.mixture.draw(n_samples, rng)[0])
+        return self._visible(self._reduction.restore(points.T))
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
-        """Return each row's log density of the noisy covariates, given the exact ones."""
-        covariates = self.read_covariates(X)[1]
+        """Return each row's log density of the noisy covariates, given all else in the row."""
+        covariates = self._read_with_sds(X)
         with block_threads(self.n_jobs) as n_threads:
-            return self._denoiser.log_densities(covariates, n_threads)
+            return self._denoiser(self._smooth.mixture, n_threads).log_densities(covariates)
 
     def score(
         self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
@@ -153,7 +217,8 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[ObservedRows])
     def gradient(self, points: ArrayLike) -> np.ndarray:
         """Return the rate at which `objective_` would grow as weight moved to each point.
 
-        Points have the columns of `support_`. At the optimum no value is positive.
+        Points have the columns of `support_`. At the optimum no value is positive. With
+        `sd_dependence_`, the rate is the highest over the sds that the atoms have.
         """
         header = self._covariate_header()
         values = read_numbers(header.aligned(points, "points"), "points")
@@ -161,8 +226,12 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[ObservedRows])
         if values.shape[1:] != (len(header.names),):
             raise ValueError(f"points needs {len(header.names)} columns, as support_ has.")
         likelihood = state.load_nodes(self._node_fields)
-        densities = likelihood.densities(self._denoiser.mixing)
-        return likelihood.gradient(self._reduction.reduce(values), densities)
+        densities, reduction = likelihood.densities(self._maximiser), self._reduction
+        highest = np.full(len(values), -np.inf)
+        for log_sds in np.unique(reduction.restore(self._atoms)[:, len(header.names) :], axis=0):
+            reduced = reduction.reduce(np.c_[values, np.tile(log_sds, (len(values), 1))])
+            highest = np.maximum(highest, likelihood.gradient(reduced, densities))
+        return highest
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """Return the covariates' names. Replicates have one, and columns of sds none."""
@@ -178,36 +247,49 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[ObservedRows])
         saved = super().__getstate__()
         # Nodes that each have their own error stand for single rows, which a file should not hold.
         if "_node_fields" in saved and saved["_node_fields"]["precisions"].shape[2] > 1:
-            nodes = on_lattice(state.load_nodes(self._node_fields), self._denoiser.mixing)
+            nodes = on_lattice(state.load_nodes(self._node_fields), self._maximiser)
             saved["_node_fields"] = state.store_nodes(nodes)
         return saved
 
     def _prepare(
         self, X: ArrayLike, y: ArrayLike | None, sample_weight: ArrayLike | None
-    ) -> ObservedRows:
+    ) -> _Prepared:
         self._check_common()
+        if not is_auto(self.sd_dependence):
+            check_flag(self.sd_dependence, "sd_dependence, unless 'auto',")
         check_option(self.solver, "solver", SOLVERS)
         check_option(
             self.integration, "integration", ("auto", "grid", "sigma_points", "monte_carlo")
         )
         data, weights = self._read_training(X, sample_weight)
         with block_threads(self.n_jobs):
-            return self._make_sample(data, weights, read_error_model(self, {}), significance=1e-6)
+            sample = self._make_sample(data, weights, read_error_model(self, {}), significance=1e-6)
+            sds = SdCovariates.none()
+            if self.sd_dependence and self._can_smooth_sds(isinstance(self.kernel_scale, str)):
+                sds = SdCovariates.find(sample, always=not is_auto(self.sd_dependence))
+            return _Prepared(sample, sds, sds.extended(sample))
 
-    def _fit_prepared(self, sample: ObservedRows, *, with_sdof: bool = True) -> Self:
+    def _fit_prepared(self, samples: _Prepared, *, with_sdof: bool = True) -> Self:
+        sample, sds = samples.extended, samples.sds
+        if not self._can_smooth_sds(self.h != 0):
+            sample, sds = samples.plain, SdCovariates.none()
+        self._sd_fields, self.sd_dependence_ = state.store_sd_covariates(sds), bool(len(sds))
+        self._reduction_fields = state.store_reduction(sample.reduction)
         with block_threads(self.n_jobs):
             kernel = self._kernel(sample, deconvolution_h(sample))
             rng = np.random.default_rng(as_seed(self.random_state))
-            likelihood = smoothed_likelihood(sample, kernel, rng, self.integration, self.n_draws)
-            solution = fit_atoms(
-                likelihood, sample, self.solver, self.tol, self.max_iter, self.verbose
-            )
+            nodes = smoothed_likelihood(sample, kernel, rng, self.integration, self.n_draws)
+            solution = fit_atoms(nodes, sample, self.solver, self.tol, self.max_iter, self.verbose)
             mixing = solution.estimate
             self._store_distribution(
                 sample, kernel, mixing.atoms, mixing.weights, with_sdof=with_sdof
             )
-            self._atoms, self._node_fields = mixing.atoms, state.store_nodes(likelihood)
-            self.objective_ = log_likelihood(likelihood, mixing) - sample.reduction.log_volume
+            self._atoms, self._node_fields = mixing.atoms, state.store_nodes(nodes)
+            self.objective_ = log_likelihood(nodes, mixing) - sample.reduction.log_volume
+            smooth = fit_smooth(nodes, sample.weighting.total, len(sample.covariates.noisy))
+        self._smooth_fields, self.support_ = state.store_smooth(smooth), self._visible(self.support_)
+        self.kernel_covariance_ = self._visible(self._visible(self.kernel_covariance_).T)
+        self.error_covariance_ = self._visible(self._visible(self.error_covariance_).T)
         self.max_gradient_, self.n_iter_ = solution.remaining_gain, solution.n_iter
         self.converged_ = solution.converged
         if not solution.converged:
@@ -217,6 +299,52 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[ObservedRows])
             )
         return self
 
+    def _can_smooth_sds(self, has_kernel: bool) -> bool:
+        if not has_kernel and self.sd_dependence and not is_auto(self.sd_dependence):
+            raise ValueError(
+                "sd_dependence=True needs a kernel over the sds: a positive h, and a kernel_scale "
+                "of 'auto' or 'covariance'."
+            )
+        return has_kernel
+
+    def _read_with_sds(self, X: ArrayLike) -> Covariates:
+        covariates = self.read_covariates(X)[1]
+        return state.load_sd_covariates(self._sd_fields).appended(covariates)
+
+    def _visible(self, table: np.ndarray) -> np.ndarray:
+        """Leave out the columns of log sds, which are none of the user's covariates."""
+        return table[:, : len(self._model_fields["columns"])]
+
+    def _denoiser(self, mixture: Mixture, n_threads: int) -> Denoiser:
+        return Denoiser(mixture, self._smoothing, self._reduction, n_threads)
+
+    def _margin(self, column: int | str) -> UnivariateMixture:
+        place, reduction = self._covariate_position(column), self._reduction
+        mixture, lift = self._smooth.mixture, reduction.lift[place]
+        means = reduction.restore(mixture.means.T)[:, place]
+        return UnivariateMixture.of(mixture.weights, means, mixture.covariances @ lift @ lift)
+
+    def _check_smooth(self, method: str) -> None:
+        if not self._smooth.mixture.covariances.any():
+            raise ValueError(
+                f"{method} needs a smooth distribution, and this fit was saved by skdsmle 0.2.0 "
+                "with its atoms alone. Fit it again."
+            )
+
+    def _migrate(self, saved: State, saved_format: int) -> None:
+        super()._migrate(saved, saved_format)
+        if saved_format < 2:
+            means = saved["_atoms"].T
+            zeros = np.zeros((*means.shape, means.shape[1]))
+            atoms = SmoothFit(Mixture(saved["weights_"], means, zeros), zeros)
+            saved["_smooth_fields"] = state.store_smooth(atoms)
+            saved["_sd_fields"] = state.store_sd_covariates(SdCovariates.none())
+            saved["sd_dependence_"] = False
+
     @property
-    def _denoiser(self) -> Denoiser:
-        return Denoiser(Discrete(self._atoms, self.weights_), self._smoothing, self._reduction)
+    def _smooth(self) -> SmoothFit:
+        return state.load_smooth(self._smooth_fields)
+
+    @property
+    def _maximiser(self) -> Discrete:
+        return Discrete(self._atoms, self.weights_)

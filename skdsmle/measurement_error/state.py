@@ -5,7 +5,9 @@ from dataclasses import astuple
 import numpy as np
 
 from skdsmle.core.state import State
-from skdsmle.distributions.mixture import FactoredMixture
+from skdsmle.distributions.mixture import FactoredMixture, Mixture
+from skdsmle.measurement_error.denoising.sd_dependence import SdCovariates
+from skdsmle.measurement_error.denoising.smooth import SmoothFit
 from skdsmle.measurement_error.errors.model import ErrorModel
 from skdsmle.measurement_error.errors.replicates import Replicates
 from skdsmle.measurement_error.errors.source import ErrorSource
@@ -89,6 +91,29 @@ def store_components(mixture: FactoredMixture) -> Arrays:
 def load_components(stored: Arrays) -> FactoredMixture:
     roots = np.moveaxis(stored["roots"], -1, 0)
     return FactoredMixture.from_roots(stored["weights"], stored["means"].T, roots)
+
+
+def store_smooth(fit: SmoothFit) -> Arrays:
+    mixture = fit.mixture
+    return {
+        "weights": mixture.weights,
+        "means": mixture.means,
+        "covariances": mixture.covariances,
+        "margins": fit.margins,
+    }
+
+
+def load_smooth(stored: Arrays) -> SmoothFit:
+    mixture = Mixture(stored["weights"], stored["means"], stored["covariances"])
+    return SmoothFit(mixture, stored["margins"])
+
+
+def store_sd_covariates(sds: SdCovariates) -> Arrays:
+    return {"places": sds.places, "lows": sds.lows, "highs": sds.highs}
+
+
+def load_sd_covariates(stored: Arrays) -> SdCovariates:
+    return SdCovariates(stored["places"], stored["lows"], stored["highs"])
 
 
 def store_nodes(nodes: NodeLikelihood) -> Arrays:

@@ -1,1 +1,1 @@
-"""The deconvolution's numerics: its nodes, the fit of its atoms, and what they say of new rows."""
+"""The maximiser over all distributions: its nodes, and the fit of its atoms."""
