@@ -4,16 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from skdsmle.core.algebra import Full
 from skdsmle.core.stacks import invert
 from skdsmle.core.weights import Weights
 from skdsmle.distributions.gaussians import normalise
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.distributions.noisy import Marginal
-from skdsmle.measurement_error.regression.calibration import matched_normal
-from skdsmle.measurement_error.regression.likelihood.base import KernelDraws, Parameters
-from skdsmle.measurement_error.regression.likelihood.components import SelectionCriterion, _grow
-from skdsmle.measurement_error.regression.likelihood.covariates import CovariateLikelihood
-from skdsmle.measurement_error.regression.rows import NoisyPoints
+from skdsmle.measurement_error.components.likelihood import MixtureLikelihood, Parameters
+from skdsmle.measurement_error.components.points import NoisyPoints, matched_normal
+from skdsmle.measurement_error.components.selection import SelectionCriterion, grow
 from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
 
 _MOST_COMPONENTS = 12
@@ -25,7 +24,9 @@ _MAX_ITER = 200
 _TAIL_VARIANCES = 16.0 ** np.arange(4)
 _TAIL_SHARES = 64.0 ** -np.arange(4)
 
-_VARIANCE_DOUBT = 5.0
+# The margin of a lone component, which simulated intervals from 50 rows need.
+_LONE_MARGIN = 2.5  # squared standard errors of its variance, over the variance of G
+_LONE_POWER = 4  # of its weight, so that either of two equal atoms has next to none
 
 
 @dataclass(frozen=True)
@@ -37,39 +38,49 @@ class SmoothFit:
 
 
 def fit_smooth(nodes: NodeLikelihood, n_rows: float, n_noisy: int) -> SmoothFit:
-    weights = Weights.frequencies(min(n_rows, _MOST_ROWS) * nodes.weights)
+    """Each component is widened by the sampling covariance of its mean, so none is an atom."""
+    counted = min(n_rows, _MOST_ROWS)
+    weights = Weights.frequencies(counted * nodes.weights)
     rows = NoisyPoints(nodes.points, invert(nodes.precisions)[0], weights)
-    d, size = nodes.points.shape
-    draws = KernelDraws(np.arange(size), np.ones(size), np.zeros((d, size)))
-    likelihood = CovariateLikelihood(rows, draws, np.zeros((d, d)), np.zeros((d, d)))
     start = Parameters.of_mixture(matched_normal(rows))
-    criterion = SelectionCriterion(_MOST_COMPONENTS, d, _PRICE)
-    mixture = _grow(likelihood, start, criterion, _MAX_ITER).mixture
+    criterion = SelectionCriterion(_MOST_COMPONENTS, len(rows.points), _PRICE)
+    fitted = grow(MixtureLikelihood(rows), start, criterion, _MAX_ITER).mixture
 
-    marginal = Marginal.of(mixture, rows.points, rows.errors)
-    normalise(shares := marginal.log_terms, nodes.weights)
-    totals = shares.sum(axis=1)
-    observed = np.linalg.inv((marginal.precisions * shares).sum(axis=-1).T / totals[:, None, None])
-    of_means = observed / np.maximum(n_rows * totals, 1)[:, None, None]
-    mixture = mixture.widened(of_means)
-    whole = Mixture(mixture.weights, mixture.means, observed).moment_matched()
-    margins = _margins(mixture, observed, of_means, n_rows, n_noisy)
+    observed, counts = _as_observed(fitted, rows), np.maximum(n_rows * fitted.weights, 1)
+    mixture = fitted.widened(observed.covariances / counts[:, None, None])
+    margins = _margins(mixture, observed, counts)
+    margins[:, n_noisy:] = 0
     return SmoothFit(
-        _with_tail(mixture, whole, 1 / min(n_rows, _MOST_ROWS)),
-        np.concatenate([margins, np.zeros((len(_TAIL_SHARES), d, d))]),
+        _with_tail(mixture, observed.moment_matched(), 1 / counted),
+        Full().from_variances(np.pad(margins, [(0, len(_TAIL_SHARES)), (0, 0)])),
     )
 
 
-def _margins(mixture, observed, of_means, n_rows, n_noisy):
-    def given(covariances):
-        return 1 / np.einsum("kaa->ka", np.linalg.inv(covariances))[:, :n_noisy]
+def _as_observed(mixture: Mixture, rows: NoisyPoints) -> Mixture:
+    """Add to each component the noise of its own rows, averaged as precisions."""
+    marginal = Marginal.of(mixture, rows.points, rows.errors)
+    normalise(shares := marginal.log_terms, rows.weights)
+    precisions = (marginal.precisions * (shares / shares.sum(axis=1, keepdims=True))).sum(axis=-1)
+    return Mixture(mixture.weights, mixture.means, invert(precisions)[0].T)
 
-    total = given(mixture.moment_matched().covariances)
-    own, se2 = given(observed), given(of_means)
-    extra = _VARIANCE_DOUBT * se2 * own / (total + np.sqrt(2 * own * se2))
-    margins = np.zeros_like(observed)
-    margins[:, np.arange(n_noisy), np.arange(n_noisy)] = extra
-    return margins
+
+def _margins(mixture: Mixture, observed: Mixture, counts: np.ndarray) -> np.ndarray:
+    """What intervals add to each variance, since too small a one costs them more than too large.
+
+    It is one standard error where the variance equals that, and less for a larger variance, which
+    is better known. An atom gets none, unless it is all of G: a constant X is hard to believe.
+    """
+    noisy = _conditional_variances(observed)
+    errors = noisy * np.sqrt(2 / counts[:, None])
+    own = np.maximum(_conditional_variances(mixture) - noisy / counts[:, None], 0)
+    whole = _conditional_variances(mixture.moment_matched())
+    alone = _LONE_MARGIN * mixture.weights[:, None] ** _LONE_POWER / (whole + errors)
+    return errors**2 * (4 * own / (own + errors) ** 2 + alone)
+
+
+def _conditional_variances(mixture: Mixture) -> np.ndarray:
+    """For each component, the variance of each column given the others."""
+    return 1 / np.einsum("aak->ka", invert(mixture.covariances.T)[0])
 
 
 def _with_tail(mixture: Mixture, normal: Mixture, weight: float) -> Mixture:
