@@ -286,7 +286,7 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[_Prepared]):
             )
             self._atoms, self._node_fields = mixing.atoms, state.store_nodes(nodes)
             self.objective_ = log_likelihood(nodes, mixing) - sample.reduction.log_volume
-            smooth = fit_smooth(nodes, sample.weighting.total, len(sample.covariates.noisy))
+            smooth = fit_smooth(nodes, kernel, sample.weighting.total, len(sample.covariates.noisy))
         self._smooth_fields, self.support_ = state.store_smooth(smooth), self._visible(self.support_)
         self.kernel_covariance_ = self._visible(self._visible(self.kernel_covariance_).T)
         self.error_covariance_ = self._visible(self._visible(self.error_covariance_).T)
@@ -316,7 +316,8 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[_Prepared]):
         return table[:, : len(self._model_fields["columns"])]
 
     def _denoiser(self, mixture: Mixture, n_threads: int) -> Denoiser:
-        return Denoiser(mixture, self._smoothing, self._reduction, n_threads)
+        blur = self._smoothing if self._smooth.is_discrete else None
+        return Denoiser(mixture, blur, self._reduction, n_threads)
 
     def _margin(self, column: int | str) -> UnivariateMixture:
         place, reduction = self._covariate_position(column), self._reduction
@@ -325,7 +326,7 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[_Prepared]):
         return UnivariateMixture.of(mixture.weights, means, mixture.covariances @ lift @ lift)
 
     def _check_smooth(self, method: str) -> None:
-        if not self._smooth.mixture.covariances.any():
+        if self._smooth.is_discrete:
             raise ValueError(
                 f"{method} needs a smooth distribution, and this fit was saved by skdsmle 0.2.0 "
                 "with its atoms alone. Fit it again."

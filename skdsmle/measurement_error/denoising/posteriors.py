@@ -20,10 +20,10 @@ from skdsmle.measurement_error.reduction import Reduction
 
 @dataclass(frozen=True)
 class Denoiser:
-    """A mixture over the reduced columns, and the kernel's covariance there."""
+    """A mixture over the reduced columns. One of atoms needs the kernel there, as its `blur`."""
 
     mixture: Mixture
-    smoothing: np.ndarray
+    blur: np.ndarray | None
     reduction: Reduction
     n_threads: int
 
@@ -49,8 +49,9 @@ class Denoiser:
 
         def of_block(rows: slice) -> np.ndarray:
             own = covariates[rows]
-            errors = self.reduction.errors(own)
-            blurred = blurred_errors(errors, self.smoothing, self._n_noisy)
+            blurred = errors = self.reduction.errors(own)
+            if self.blur is not None:
+                blurred = blurred_errors(errors, self.blur, self._n_noisy)
             return function(self.reduction.reduce(own.values), errors[: self._n_noisy], blurred)
 
         blocks = list(slices(len(covariates.values), self.mixture.means.size))
@@ -88,8 +89,8 @@ class Denoiser:
         indices = np.arange(self._n_noisy, len(points))
         if not len(indices):
             return joint
-        kernel = self.smoothing[np.ix_(indices, indices)][..., None]
-        of_indices = Marginal.of(self.mixture.marginal(indices), points[indices], kernel)
+        noise = blurred[self._n_noisy :, self._n_noisy :, :1]
+        of_indices = Marginal.of(self.mixture.marginal(indices), points[indices], noise)
         return joint - normalise(of_indices.log_terms)
 
     @property

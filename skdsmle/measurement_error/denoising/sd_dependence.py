@@ -6,6 +6,8 @@ from typing import Self
 import numpy as np
 from scipy.special import chdtr
 
+from skdsmle.core.floats import TINY
+from skdsmle.core.stacks import of_rows
 from skdsmle.core.weights import Weights
 from skdsmle.measurement_error.errors.model import Covariates
 from skdsmle.measurement_error.errors.stated import RowSds
@@ -14,15 +16,16 @@ from skdsmle.measurement_error.observed import ObservedRows
 from skdsmle.smoothing.cells import cell_labels, centroids
 
 _TESTED_ROWS = 20_000  # a dependence that needs more to show is too weak to matter
-_EVIDENCE = 2.75  # standard errors, which either of two trends reaches in about 1% of samples
+_EVIDENCE = 2.5  # standard errors, which one of the two trends reaches by chance in 2% of samples
 _LEAST_SD = 0.01  # of the median, so that rows without error have a logarithm
 _LEAST_LOG_RANGE = 1e-3  # sds that differ by less are one sd, rounded in several ways
 _LEAST_TRUE_SHARE = 0.1  # of the observed variance, in the weights of the tests
 _REWEIGHTINGS = 3  # of the true variance, each of which lets rows with huge errors count less
 
 # Rows with like sds must vary at least as their errors do. If they do not, w gave the sds.
+_GROUP_WIDTH = 2.0  # standard errors of the mean log sd, so that a group has a few rows
 _SHORTFALL = 0.8
-_SIGNIFICANCE = 1e-3
+_SIGNIFICANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -43,20 +46,16 @@ class SdCovariates:
         model, found = sample.model, []
         stated = [source.columns[0] for source in model.sources if isinstance(source, RowSds)]
         picks, weights = sample.weighting.thinned(_TESTED_ROWS)
-        rows, exact = sample.covariates[picks], sample.regression.exact[picks]
+        errors, exact = of_rows(sample.covariates.errors, picks), sample.regression.exact[picks]
         for place in np.flatnonzero(np.isin(model.columns[model.noisy], stated)):
-            sds = np.sqrt(rows.errors[place, place])
+            sds = np.sqrt(errors[place, place])
             if not sds.any():
                 continue
             low = max(sds.min(), _LEAST_SD * np.median(sds[sds > 0]))
-            sds, values = np.maximum(sds, low), rows.values[:, rows.noisy[place]]
-            if np.log(sds.max() / low) > _LEAST_LOG_RANGE and (
-                always
-                or (
-                    np.abs(_trends(values, sds, exact, weights)).max() > _EVIDENCE
-                    and not _made_from(values, sds, weights)
-                )
-            ):
+            sds, unit = np.maximum(sds, low), sample.regression.units[place]
+            if np.log(sds.max() / low) < _LEAST_LOG_RANGE:
+                continue
+            if always or _depend(sample.points[place, picks], sds / unit, exact, weights):
                 found.append((place, low, sds.max()))
         return cls(*map(np.array, zip(*found, strict=True))) if found else cls.none()
 
@@ -81,6 +80,11 @@ class SdCovariates:
         return replace(sample, covariates=covariates, regression=regression)
 
 
+def _depend(values: np.ndarray, sds: np.ndarray, exact: np.ndarray, weights: Weights) -> bool:
+    has_trend = np.abs(_trends(values, sds, exact, weights)).max() > _EVIDENCE
+    return bool(has_trend) and not _made_from(values, sds, weights)
+
+
 def _trends(values: np.ndarray, sds: np.ndarray, exact: np.ndarray, weights: Weights) -> np.ndarray:
     """Score statistics for trends in the true values' mean and variance along the log sd."""
     design, variances = np.c_[np.ones(len(values)), exact], sds**2
@@ -101,7 +105,7 @@ def _trends(values: np.ndarray, sds: np.ndarray, exact: np.ndarray, weights: Wei
             for target, own in [(deviations, precisions), (deviations**2 - variances, precisions**2)]
         ]
     )
-    return scores @ weights.values / np.sqrt(scores**2 @ weights.squares + np.finfo(float).tiny)
+    return scores @ weights.values / np.sqrt(scores**2 @ weights.squares + TINY)
 
 
 def _made_from(values: np.ndarray, sds: np.ndarray, weights: Weights) -> bool:
@@ -110,7 +114,7 @@ def _made_from(values: np.ndarray, sds: np.ndarray, weights: Weights) -> bool:
     They then tell of the errors too, and given them the rows would seem to have none.
     """
     logs, counts = np.log(sds), weights.values
-    groups = cell_labels((logs - logs.min()) / logs.std() * np.sqrt(len(logs)) / 2)
+    groups = cell_labels((logs[None] - logs.min()) / (_GROUP_WIDTH * logs.std() / len(logs) ** 0.5))
     means = centroids(values[None], counts / sds**2, groups)[0][0]
     dof = counts.sum() - (np.bincount(groups, weights.squares) / np.bincount(groups, counts)).sum()
     statistic = counts @ ((values - means[groups]) / sds) ** 2

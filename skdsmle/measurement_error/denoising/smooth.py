@@ -13,11 +13,13 @@ from skdsmle.distributions.noisy import Marginal
 from skdsmle.measurement_error.components.likelihood import MixtureLikelihood, Parameters
 from skdsmle.measurement_error.components.points import NoisyPoints, matched_normal
 from skdsmle.measurement_error.components.selection import SelectionCriterion, grow
+from skdsmle.smoothing.kernel import Kernel, least_variance
 from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
 
 _MOST_COMPONENTS = 12
 _MOST_ROWS = 10_000  # in the criterion: what only more rows would show changes no answer
-_PRICE = 1.0  # of a parameter, as in AIC
+# AIC's price of a parameter is 1. A kernel shrinks the gain from a third moment, and its price.
+_DISCOUNT, _LEAST_PRICE = 3, 0.5
 _MAX_ITER = 200
 
 # Each component of the tail has 4 times the sd of the last and 1/64 of its weight, as in a t(3).
@@ -36,18 +38,27 @@ class SmoothFit:
     mixture: Mixture
     margins: np.ndarray
 
+    @property
+    def is_discrete(self) -> bool:
+        """A fit in format 1 has only the maximiser's atoms."""
+        return not self.mixture.covariances.any()
 
-def fit_smooth(nodes: NodeLikelihood, n_rows: float, n_noisy: int) -> SmoothFit:
+
+def fit_smooth(nodes: NodeLikelihood, kernel: Kernel | None, n_rows: float, n_noisy: int) -> SmoothFit:
     """Each component is widened by the sampling covariance of its mean, so none is an atom."""
     counted = min(n_rows, _MOST_ROWS)
     weights = Weights.frequencies(counted * nodes.weights)
     rows = NoisyPoints(nodes.points, invert(nodes.precisions)[0], weights)
     start = Parameters.of_mixture(matched_normal(rows))
-    criterion = SelectionCriterion(_MOST_COMPONENTS, len(rows.points), _PRICE)
+    price = max((1 + kernel.relative_size) ** -_DISCOUNT, _LEAST_PRICE) if kernel else 1.0
+    criterion = SelectionCriterion(_MOST_COMPONENTS, len(rows.points), price)
     fitted = grow(MixtureLikelihood(rows), start, criterion, _MAX_ITER).mixture
 
     observed, counts = _as_observed(fitted, rows), np.maximum(n_rows * fitted.weights, 1)
     mixture = fitted.widened(observed.covariances / counts[:, None, None])
+    if kernel:
+        unresolved = _along_indices(kernel.covariance, n_noisy)
+        mixture = mixture.widened(least_variance(counts)[:, None, None] * unresolved)
     margins = _margins(mixture, observed, counts)
     margins[:, n_noisy:] = 0
     return SmoothFit(
@@ -62,6 +73,11 @@ def _as_observed(mixture: Mixture, rows: NoisyPoints) -> Mixture:
     normalise(shares := marginal.log_terms, rows.weights)
     precisions = (marginal.precisions * (shares / shares.sum(axis=1, keepdims=True))).sum(axis=-1)
     return Mixture(mixture.weights, mixture.means, invert(precisions)[0].T)
+
+
+def _along_indices(kernel: np.ndarray, n_noisy: int) -> np.ndarray:
+    """The part of the kernel that moves the indices, which have no errors to blur them."""
+    return kernel[:, n_noisy:] @ np.linalg.solve(kernel[n_noisy:, n_noisy:], kernel[n_noisy:])
 
 
 def _margins(mixture: Mixture, observed: Mixture, counts: np.ndarray) -> np.ndarray:

@@ -18,10 +18,10 @@ from skdsmle.solvers.solution import Solution
 SOLVERS = (*STEPS, "thesis")
 _THESIS_TOL = 1e-2  # of `tol`, which for the other solvers bounds a gradient and not a gain
 
-# By the number of smoothed columns: h at `_USUAL_ROWS`, and the least h.
-_H_RULES = {1: (0.03, 0.002), 2: (0.1, 0.03), 3: (0.2, 0.15)}
-_H_PER_COLUMN = 0.1  # both of those, in more columns
-_USUAL_ROWS = 200
+# In one column h shrinks at the rate that suits a density estimate.
+_USUAL_H, _USUAL_ROWS, _LEAST_H = 0.03, 200, 0.002
+# In more, a narrower kernel multiplies the atoms, and brings neither G nearer the truth.
+_H_PER_COLUMN, _LEAST_JOINT_H = 0.1, 0.25
 
 # The fit has two or three atoms for each cell that holds rows, and h grows until those are few.
 _FREE_CELLS = 60  # and the root of the rows besides, so that small data fit quickly
@@ -31,14 +31,14 @@ _WIDEST = 1.0  # a kernel as wide as the data would leave nothing to resolve
 
 
 def deconvolution_h(sample: ObservedRows) -> float:
-    """Shrink the kernel at the rate that suits a density estimate, while the atoms stay few."""
+    """The default h, which in several columns is raised until the atoms are few."""
     n_columns = len(sample.points)
-    usual, least = _H_RULES.get(n_columns, (n_columns * _H_PER_COLUMN,) * 2)
-    h = max(usual * (_USUAL_ROWS / sample.weights.sum()) ** (2 / (4 + n_columns)), least)
+    if n_columns == 1:
+        return max(_USUAL_H * (_USUAL_ROWS / sample.weights.sum()) ** 0.4, _LEAST_H)
+    h = max(n_columns * _H_PER_COLUMN, _LEAST_JOINT_H)
     mean_error = weighted_mean(sample.errors, sample.weights)
     most = min(_FREE_CELLS + np.sqrt(sample.weights.sum()), _MOST_CELLS)
-    # In one column the cells are those of outliers, which no kernel would merge.
-    while h < _WIDEST and n_columns > 1:
+    while h < _WIDEST:
         root = np.linalg.cholesky(sample.scale.kernel(h).covariance + mean_error)
         n_cells = cell_labels(np.linalg.inv(root) @ sample.points / FIRST_SPACING).max() + 1
         if n_cells <= most:
