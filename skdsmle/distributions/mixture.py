@@ -1,7 +1,7 @@
 """The parameters of a Gaussian mixture. The first axis of each runs over the components."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -94,10 +94,10 @@ class FactoredMixture(Mixture):
         """Factor positive definite covariances."""
         return cls.from_roots(mixture.weights, mixture.means, np.linalg.cholesky(mixture.matrices))
 
-    @cached_property
+    @property
     def triangle(self) -> tuple[np.ndarray, ...]:
         """The rows and the columns of a root's free entries."""
-        return np.nonzero(np.tri(*self.roots.shape[1:]))
+        return _triangle(*self.roots.shape[1:])
 
     def pack(self) -> np.ndarray:
         """The log weights, each column's means, and each free entry of the roots, in one vector."""
@@ -113,3 +113,8 @@ class FactoredMixture(Mixture):
         roots, (rows, columns) = np.zeros_like(self.roots), self.triangle
         roots[:, rows, columns] = entries.T
         return self.from_roots(weights / weights.sum(), means.T, roots)
+
+
+@cache
+def _triangle(n_rows: int, n_columns: int) -> tuple[np.ndarray, ...]:
+    return np.nonzero(np.tri(n_rows, n_columns))

@@ -76,7 +76,9 @@ class MeasurementErrorEstimator(SmoothedEstimator[Prepared]):
     def _margin(self, column: int | str) -> UnivariateMixture:
         """The fitted distribution of one true covariate."""
         place = self._covariate_position(column)
-        return UnivariateMixture.of(self.weights_, self.support_[:, place], self._spreads()[:, place])
+        return UnivariateMixture.of(
+            self.weights_, self.support_[:, place], self._spreads()[:, place]
+        )
 
     def _spreads(self) -> np.ndarray:
         """The variance of each covariate about each support point."""

@@ -287,7 +287,10 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[_Prepared]):
             self._atoms, self._node_fields = mixing.atoms, state.store_nodes(nodes)
             self.objective_ = log_likelihood(nodes, mixing) - sample.reduction.log_volume
             smooth = fit_smooth(nodes, kernel, sample.weighting.total, len(sample.covariates.noisy))
-        self._smooth_fields, self.support_ = state.store_smooth(smooth), self._visible(self.support_)
+        self._smooth_fields, self.support_ = (
+            state.store_smooth(smooth),
+            self._visible(self.support_),
+        )
         self.kernel_covariance_ = self._visible(self._visible(self.kernel_covariance_).T)
         self.error_covariance_ = self._visible(self._visible(self.error_covariance_).T)
         self.max_gradient_, self.n_iter_ = solution.remaining_gain, solution.n_iter

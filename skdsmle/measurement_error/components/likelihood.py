@@ -39,8 +39,10 @@ class Parameters:
 
     def unpack(self, vector: np.ndarray) -> "Parameters":
         """Read a vector of this layout."""
-        coefficients, sd, rest = np.split(vector, np.cumsum([len(self.coefficients), len(self.sd)]))
-        return Parameters(coefficients, sd, self.mixture.unpack(rest))
+        first, second = len(self.coefficients), len(self.coefficients) + len(self.sd)
+        return Parameters(
+            vector[:first], vector[first:second], self.mixture.unpack(vector[second:])
+        )
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,10 @@ def _trends(values: np.ndarray, sds: np.ndarray, exact: np.ndarray, weights: Wei
     scores = np.array(
         [
             own * residuals(target, own) * residuals(np.log(sds), own)
-            for target, own in [(deviations, precisions), (deviations**2 - variances, precisions**2)]
+            for target, own in [
+                (deviations, precisions),
+                (deviations**2 - variances, precisions**2),
+            ]
         ]
     )
     return scores @ weights.values / np.sqrt(scores**2 @ weights.squares + TINY)

@@ -44,7 +44,9 @@ class SmoothFit:
         return not self.mixture.covariances.any()
 
 
-def fit_smooth(nodes: NodeLikelihood, kernel: Kernel | None, n_rows: float, n_noisy: int) -> SmoothFit:
+def fit_smooth(
+    nodes: NodeLikelihood, kernel: Kernel | None, n_rows: float, n_noisy: int
+) -> SmoothFit:
     """Each component is widened by the sampling covariance of its mean, so none is an atom."""
     counted = min(n_rows, _MOST_ROWS)
     weights = Weights.frequencies(counted * nodes.weights)

@@ -38,14 +38,18 @@ class NodeLikelihood:
         return np.concatenate([scores[:, None], -precisions], axis=1)
 
     @cached_property
+    def _pairs(self) -> tuple[np.ndarray, ...]:
+        return np.triu_indices(len(self.points))
+
+    @cached_property
     def _coefficients(self) -> np.ndarray:
-        scores, (rows, columns) = self._slopes[:, 0], np.triu_indices(len(self.points))
+        scores, (rows, columns) = self._slopes[:, 0], self._pairs
         quadratic = self._slopes[rows, columns + 1] * np.where(rows == columns, 0.5, 1)[:, None]
         return np.vstack([np.einsum("ai,ai->i", scores, self.points) / -2, scores, quadratic])
 
     def exponents(self, atoms: np.ndarray) -> np.ndarray:
         """The log of `table`."""
-        rows, columns = np.triu_indices(len(atoms))
+        rows, columns = self._pairs
         monomials = np.vstack([np.ones(atoms.shape[1]), atoms, atoms[rows] * atoms[columns]])
         exponents = monomials.T @ self._coefficients
         far = np.flatnonzero(self._coefficients[0] < -_CANCELLING)

@@ -20,7 +20,7 @@ _JITTER = 1e-6  # probes on a grid have equally near neighbours, which rounding 
 _LIKELY = -0.03  # from lower values the gradient function does not rise to 0 between probes
 
 # How to climb.
-_QUICK_STEPS = 3  # while atoms are still being added, exact peaks only slow the fit
+_QUICK_STEPS = 2  # while atoms are still being added, exact peaks only slow the fit
 _THOROUGH_STEPS = 12
 _FIRST_RADIUS = 0.5  # of the region in which a quadratic model is trusted
 _SHRINKAGE = 3  # of that radius, after a step that fell
