@@ -182,7 +182,7 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[_Prepared]):
         return self._visible(lower), self._visible(upper)
 
     def pdf(self, x: ArrayLike, column: int | str = 0) -> np.ndarray:
-        """Return the density of one true covariate, in the shape of `x`. `column` is as in `cdf`."""
+        """Return the density of one true covariate, which is named as in `cdf`."""
         margin = self._margin(column)
         self._check_smooth("pdf")
         return margin.pdf(read_numbers(x, "x", allow_infinity=True))
@@ -286,7 +286,9 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[_Prepared]):
             )
             self._atoms, self._node_fields = mixing.atoms, state.store_nodes(nodes)
             self.objective_ = log_likelihood(nodes, mixing) - sample.reduction.log_volume
-            smooth = fit_smooth(nodes, kernel, sample.weighting.total, len(sample.covariates.noisy))
+            smooth = fit_smooth(
+                nodes, mixing, kernel, sample.weighting.total, len(sample.covariates.noisy)
+            )
         self._smooth_fields, self.support_ = (
             state.store_smooth(smooth),
             self._visible(self.support_),

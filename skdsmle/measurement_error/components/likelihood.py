@@ -11,7 +11,7 @@ import numpy as np
 from skdsmle.core.rows import slices
 from skdsmle.core.stacks import of_rows
 from skdsmle.distributions.gaussians import normalise
-from skdsmle.distributions.mixture import FactoredMixture
+from skdsmle.distributions.mixture import FactoredMixture, Mixture
 from skdsmle.distributions.noisy import Marginal
 from skdsmle.measurement_error.components.points import NoisyPoints
 from skdsmle.solvers.quasi_newton import maximise
@@ -130,10 +130,21 @@ class MixtureLikelihood(Likelihood):
 
     def terms(self, parameters: Parameters) -> Iterator[Terms]:
         nodes, mixture = self.nodes, parameters.mixture
-        for block in slices(len(nodes.owners), 2 * mixture.means.size):
-            marginal = Marginal.of(mixture, nodes.points[:, block], of_rows(nodes.noise, block))
-            log_densities = normalise(
-                responsibilities := marginal.log_terms, least=_LEAST_LOG_SHARE
-            )
+        for block, marginal in self._marginals(mixture):
+            responsibilities = marginal.log_terms
+            log_densities = normalise(responsibilities, least=_LEAST_LOG_SHARE)
             scores = marginal.parameter_scores(mixture, responsibilities)
             yield Terms(nodes.owners[block], nodes.shares[block], log_densities, scores)
+
+    def value(self, mixture: Mixture) -> float:
+        """The log-likelihood, without the cost of its gradient."""
+        weights = self.nodes.shares * self.rows.weights[self.nodes.owners]
+        parts = (
+            weights[block] @ normalise(own.log_terms) for block, own in self._marginals(mixture)
+        )
+        return float(sum(parts))
+
+    def _marginals(self, mixture: Mixture) -> Iterator[tuple[slice, Marginal]]:
+        nodes = self.nodes
+        for block in slices(len(nodes.owners), 2 * mixture.means.size):
+            yield block, Marginal.of(mixture, nodes.points[:, block], of_rows(nodes.noise, block))

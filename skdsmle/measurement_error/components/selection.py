@@ -26,13 +26,16 @@ class SelectionCriterion:
     n_watched: int
     price: float
 
+    def of_component(self, n_columns: int) -> float:
+        """The price of a weight, a mean and a covariance."""
+        return (n_columns + 1) * (n_columns + 2) / 2 * self.price
+
 
 def grow(
     likelihood: Likelihood, start: Parameters, criterion: SelectionCriterion, max_iter: int
 ) -> Parameters:
     """Add components while each gains its price."""
-    n_columns = start.mixture.means.shape[1]
-    price = (n_columns + 1) * (n_columns + 2) / 2 * criterion.price
+    price = criterion.of_component(start.mixture.means.shape[1])
     best = likelihood.maximise(start, _ROUGH * price, max_iter)
     while len(best.estimate.mixture) < criterion.most:
         departure = max(

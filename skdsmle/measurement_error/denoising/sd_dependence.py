@@ -11,8 +11,8 @@ from skdsmle.core.stacks import of_rows
 from skdsmle.core.weights import Weights
 from skdsmle.measurement_error.errors.model import Covariates
 from skdsmle.measurement_error.errors.stated import RowSds
-from skdsmle.measurement_error.reduction import ExactRegression
 from skdsmle.measurement_error.observed import ObservedRows
+from skdsmle.measurement_error.reduction import ExactRegression
 from skdsmle.smoothing.cells import cell_labels, centroids
 
 _TESTED_ROWS = 20_000  # a dependence that needs more to show is too weak to matter

@@ -7,20 +7,18 @@ import numpy as np
 from skdsmle.core.algebra import Full
 from skdsmle.core.stacks import invert
 from skdsmle.core.weights import Weights
+from skdsmle.distributions.discrete import Discrete
 from skdsmle.distributions.gaussians import normalise
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.distributions.noisy import Marginal
-from skdsmle.measurement_error.components.likelihood import MixtureLikelihood, Parameters
-from skdsmle.measurement_error.components.points import NoisyPoints, matched_normal
-from skdsmle.measurement_error.components.selection import SelectionCriterion, grow
+from skdsmle.measurement_error.components.points import NoisyPoints
+from skdsmle.measurement_error.denoising.search import best_mixture
 from skdsmle.smoothing.kernel import Kernel, least_variance
 from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
 
-_MOST_COMPONENTS = 12
 _MOST_ROWS = 10_000  # in the criterion: what only more rows would show changes no answer
 # AIC's price of a parameter is 1. A kernel shrinks the gain from a third moment, and its price.
 _DISCOUNT, _LEAST_PRICE = 3, 0.5
-_MAX_ITER = 200
 
 # Each component of the tail has 4 times the sd of the last and 1/64 of its weight, as in a t(3).
 _TAIL_VARIANCES = 16.0 ** np.arange(4)
@@ -45,16 +43,14 @@ class SmoothFit:
 
 
 def fit_smooth(
-    nodes: NodeLikelihood, kernel: Kernel | None, n_rows: float, n_noisy: int
+    nodes: NodeLikelihood, atoms: Discrete, kernel: Kernel | None, n_rows: float, n_noisy: int
 ) -> SmoothFit:
     """Each component is widened by the sampling covariance of its mean, so none is an atom."""
     counted = min(n_rows, _MOST_ROWS)
     weights = Weights.frequencies(counted * nodes.weights)
     rows = NoisyPoints(nodes.points, invert(nodes.precisions)[0], weights)
-    start = Parameters.of_mixture(matched_normal(rows))
     price = max((1 + kernel.relative_size) ** -_DISCOUNT, _LEAST_PRICE) if kernel else 1.0
-    criterion = SelectionCriterion(_MOST_COMPONENTS, len(rows.points), price)
-    fitted = grow(MixtureLikelihood(rows), start, criterion, _MAX_ITER).mixture
+    fitted = best_mixture(rows, atoms, price)
 
     observed, counts = _as_observed(fitted, rows), np.maximum(n_rows * fitted.weights, 1)
     mixture = fitted.widened(observed.covariances / counts[:, None, None])
