@@ -45,5 +45,6 @@ def outputs(model, X=FRAME):
     if hasattr(model, "summary"):
         found["std_error"] = model.summary().std_error
     if hasattr(model, "quantile"):
-        found["quantile"] = model.quantile(0.9).estimate
+        quantile = model.quantile(0.9)
+        found["quantile"] = getattr(quantile, "estimate", quantile)
     return found

@@ -80,3 +80,13 @@ def test_a_loaded_fit_has_the_state_of_a_new_one(saved):
 def test_every_estimator_of_the_first_format_is_pinned():
     kinds = {type(load(path)).__name__ for path in FILES if path.parent.name == "0.2.0"}
     assert len(kinds) == 7
+
+
+@pytest.mark.parametrize("method", ["pdf", "sample", "predict_interval"])
+def test_a_deconvolution_that_has_only_atoms_asks_for_a_new_fit(method):
+    fitted = load(Path(__file__).parent / "0.2.0" / "deconvolution_sds.joblib")
+    rows = pd.DataFrame({"a": [5.0], "sd": 0.2})
+    with pytest.raises(ValueError, match="Fit it again"):
+        getattr(fitted, method)(rows if method == "predict_interval" else 5)
+    atoms, median = fitted.support_[:, 0], fitted.quantile(0.5)
+    assert_allclose(median, np.quantile(atoms, 0.5, weights=fitted.weights_, method="inverted_cdf"))

@@ -105,7 +105,8 @@ def answers(fitted, X, y):
     if hasattr(fitted, "summary"):
         found |= {name: getattr(fitted.summary(), name) for name in IN_SUMMARY}
     if hasattr(fitted, "quantile"):
-        found["quantile"] = fitted.quantile([0.1, 0.9]).estimate
+        quantiles = fitted.quantile([0.1, 0.9])
+        found["quantile"] = getattr(quantiles, "estimate", quantiles)
     if hasattr(fitted, "cdf"):
         found["cdf"] = fitted.cdf([4.0, 5.0, 6.0])
     if hasattr(fitted, "gradient"):
