@@ -159,7 +159,7 @@ def test_the_score_is_a_density_and_rows_without_error_keep_their_values():
     X = np.c_[make_noisy_covariate(100, random_state=0), np.tile([0, 0.45], 50)]
     model = DSDeconvolution(error_std_columns={0: 2}).fit(X)
     assert_array_equal(model.transform(X)[::2], X[::2, :2])
-    levels, step = np.linspace(-80, 80, 80_001, retstep=True)
+    levels, step = np.linspace(-300, 300, 100_001, retstep=True)
     for rest in [(0.3, 0.0), (-4.0, 0.7)]:
         rows = np.c_[levels, np.tile(rest, (len(levels), 1))]
         assert_allclose(np.exp(model.score_samples(rows)).sum() * step, 1, atol=1e-5)

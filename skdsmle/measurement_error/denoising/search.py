@@ -1,6 +1,7 @@
 """The Gaussian mixture with the best AIC: by splitting one normal, and by merging the atoms."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from skdsmle.core.stacks import invert, weighted_mean
 from skdsmle.distributions.discrete import Discrete
 from skdsmle.distributions.mixture import FactoredMixture, Mixture
 from skdsmle.measurement_error.components.likelihood import MixtureLikelihood, Parameters
-from skdsmle.measurement_error.components.points import NoisyPoints, matched_normal
+from skdsmle.measurement_error.components.points import NoisyPoints, matched_normal, triangular_root
 from skdsmle.measurement_error.components.selection import SelectionCriterion, grow
 
 _MOST_COMPONENTS = 24
@@ -16,6 +17,11 @@ _MAX_ITER = 200
 _MOST_ATOMS = 64  # the heaviest are merged; a G that needs more is no comb
 _CHANCE_GAIN = 0.25  # what an atom gains on a smooth truth by chance, in log-likelihood
 _FIRST_VARIANCE = 0.02  # of the noise: a root of 0 would have no gradient
+
+_FLOOR = 0.4  # of the variance of x given its row; narrower components look alike in the rows
+_OBJECTION = 2.0  # the loss in log-likelihood that rules the floor out, as a 5% test would
+_ROUGH = 0.02  # the tolerance of the refit, which is small beside that loss
+_REFIT_STEPS = 20
 
 
 def best_mixture(rows: NoisyPoints, atoms: Discrete, price: float) -> Mixture:
@@ -36,13 +42,38 @@ def best_mixture(rows: NoisyPoints, atoms: Discrete, price: float) -> Mixture:
     maximiser = Mixture(atoms.weights, atoms.atoms.T, np.zeros(atoms.atoms.T.shape))
     if likelihood.value(maximiser) - likelihood.value(best) < _CHANCE_GAIN * len(atoms):
         return best
-    noise = np.linalg.inv(weighted_mean(invert(rows.errors)[0], rows.weights))
+    noise = np.linalg.inv(_mean_precision(rows))
     merged = max(
         _merged(atoms.kept(np.argsort(atoms.weights)[-_MOST_ATOMS:]), noise), key=penalised
     )
     if penalised(merged) < penalised(best):
         return best
     return grown(FactoredMixture.from_mixture(merged))
+
+
+def smoothest(mixture: Mixture, rows: NoisyPoints, n_noisy: int, price: float) -> Mixture:
+    """Refit with no component narrower than the errors resolve, unless the rows object.
+
+    The likelihood is nearly flat in a narrow component's variance, so its maximum is often a spike.
+    """
+    precision = np.linalg.inv(matched_normal(rows).covariances[0]) + _mean_precision(rows)
+    floor, noisy = np.zeros_like(precision), slice(n_noisy)
+    floor[noisy, noisy] = _FLOOR * np.linalg.inv(precision[noisy, noisy])
+    excesses, axes = np.linalg.eigh(mixture.covariances - floor)
+    if excesses.min() >= 0:
+        return mixture
+    sds = np.sqrt(np.maximum(excesses, _FIRST_VARIANCE * np.diag(floor)[noisy].min()))
+    roots = np.array([triangular_root(factor) for factor in axes * sds[:, None]])
+    start = Parameters.of_mixture(FactoredMixture.from_roots(mixture.weights, mixture.means, roots))
+    floored = MixtureLikelihood(replace(rows, errors=rows.errors + floor[..., None]))
+    found = floored.maximise(start, _ROUGH * price, _REFIT_STEPS)
+    if found.objective < MixtureLikelihood(rows).value(mixture) - _OBJECTION * price:
+        return mixture
+    return found.estimate.mixture.widened(floor)
+
+
+def _mean_precision(rows: NoisyPoints) -> np.ndarray:
+    return weighted_mean(invert(rows.errors)[0], rows.weights)
 
 
 def _merged(atoms: Discrete, noise: np.ndarray) -> Iterator[Mixture]:

@@ -12,7 +12,7 @@ from skdsmle.distributions.gaussians import normalise
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.distributions.noisy import Marginal
 from skdsmle.measurement_error.components.points import NoisyPoints
-from skdsmle.measurement_error.denoising.search import best_mixture
+from skdsmle.measurement_error.denoising.search import best_mixture, smoothest
 from skdsmle.smoothing.kernel import Kernel, least_variance
 from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
 
@@ -24,8 +24,8 @@ _DISCOUNT, _LEAST_PRICE = 3, 0.5
 _TAIL_VARIANCES = 16.0 ** np.arange(4)
 _TAIL_SHARES = 64.0 ** -np.arange(4)
 
-# The margin of a lone component, which simulated intervals from 50 rows need.
-_LONE_MARGIN = 2.5  # squared standard errors of its variance, over the variance of G
+# The margin of a lone component, without which intervals from 50 very noisy rows cover 90%.
+_LONE_MARGIN = 1.5  # squared standard errors of its variance, over the variance of G
 _LONE_POWER = 4  # of its weight, so that either of two equal atoms has next to none
 
 
@@ -50,7 +50,7 @@ def fit_smooth(
     weights = Weights.frequencies(counted * nodes.weights)
     rows = NoisyPoints(nodes.points, invert(nodes.precisions)[0], weights)
     price = max((1 + kernel.relative_size) ** -_DISCOUNT, _LEAST_PRICE) if kernel else 1.0
-    fitted = best_mixture(rows, atoms, price)
+    fitted = smoothest(best_mixture(rows, atoms, price), rows, n_noisy, price)
 
     observed, counts = _as_observed(fitted, rows), np.maximum(n_rows * fitted.weights, 1)
     mixture = fitted.widened(observed.covariances / counts[:, None, None])
@@ -81,15 +81,11 @@ def _along_indices(kernel: np.ndarray, n_noisy: int) -> np.ndarray:
 def _margins(mixture: Mixture, observed: Mixture, counts: np.ndarray) -> np.ndarray:
     """What intervals add to each variance, since too small a one costs them more than too large.
 
-    It is one standard error where the variance equals that, and less for a larger variance, which
-    is better known. An atom gets none, unless it is all of G: a constant X is hard to believe.
+    It matters where one component is most of G, and the errors could explain much of its spread.
     """
-    noisy = _conditional_variances(observed)
-    errors = noisy * np.sqrt(2 / counts[:, None])
-    own = np.maximum(_conditional_variances(mixture) - noisy / counts[:, None], 0)
+    errors = _conditional_variances(observed) * np.sqrt(2 / counts[:, None])
     whole = _conditional_variances(mixture.moment_matched())
-    alone = _LONE_MARGIN * mixture.weights[:, None] ** _LONE_POWER / (whole + errors)
-    return errors**2 * (4 * own / (own + errors) ** 2 + alone)
+    return _LONE_MARGIN * mixture.weights[:, None] ** _LONE_POWER * errors**2 / (whole + errors)
 
 
 def _conditional_variances(mixture: Mixture) -> np.ndarray:
