@@ -1,98 +1,22 @@
 """Simulate the measurement-error estimators' accuracy, and write doc/correction.md."""
 
 import warnings
-from functools import cache, partial
+from functools import partial
 from itertools import product
 
 import numpy as np
 from error_baselines import regression_calibration, simex
 from error_designs import RESPONSES, SIZES, Design
-from joblib import Parallel, delayed
 from real_regressions import listed
-from report import main
+from report import main, repeat
 from scipy import stats
-from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import FunctionTransformer
-
-from skdsmle import BandwidthSearch, DSDeconvolution
-from skdsmle.datasets import make_noisy_covariate
 
 LAWS = ["normal", "skewed", "two-point"]
 REPLICATIONS = {"gaussian": 400, "poisson": 250, "logistic": 200}
 
 
-def repeat(task, count):
-    """Stack what `task` returns for each of `count` generators."""
-    jobs = (delayed(task)(np.random.default_rng([7, seed])) for seed in range(count))
-    return np.array(Parallel(n_jobs=-1)(jobs))
-
-
-def recovery():
-    def task(n_rows, rng):
-        X, true = make_noisy_covariate(n_rows, return_true=True, random_state=rng)
-        model = partial(DSDeconvolution, error_variance={0: 0.2})
-        fits = [
-            model().fit(X),
-            model().fit(np.c_[X, rng.normal(size=(n_rows, 5))]),
-            BandwidthSearch(model(), criterion="variance_matching").fit(X).best_estimator_,
-        ]
-        distances = [
-            stats.wasserstein_distance(fit.support_[:, 0], true[:, 0], fit.weights_) for fit in fits
-        ]
-        return np.array(distances) / stats.wasserstein_distance(X[:, 0], true[:, 0])
-
-    for n_rows, count in [(200, 60), (2000, 10), (20_000, 4)]:
-        means = [f"{mean:.3f}" for mean in repeat(partial(task, n_rows), count).mean(axis=0)]
-        headings = ["Default", "With five more exact columns", "Variance matching"]
-        yield {"n": f"{n_rows:,}", "Samples": count} | dict(zip(headings, means, strict=True))
-
-
-def thesis_scheme():
-    def task(h, rng):
-        X, true = make_noisy_covariate(200, return_true=True, random_state=rng)
-        model = partial(DSDeconvolution, error_variance={0: 0.2}, h=h, kernel_scale="covariance")
-        best, held = model().fit(X), model(solver="thesis").fit(X)
-        unit = stats.wasserstein_distance(X[:, 0], true[:, 0])
-        distances = [
-            stats.wasserstein_distance(fit.support_[:, 0], true[:, 0], fit.weights_) / unit
-            for fit in (best, held)
-        ]
-        return [200 * (best.objective_ - held.objective_), held.max_gradient_, *distances]
-
-    headings = ["Shortfall", "Its largest gradient", "Distance, maximiser", "Distance, scheme"]
-    for h in [0.01, 0.04, 0.1]:
-        means = [f"{mean:.3f}" for mean in repeat(partial(task, h), 20).mean(axis=0)]
-        yield {"h": h} | dict(zip(headings, means, strict=True))
-
-
-def denoising():
-    def task(atoms, by_row, rng):
-        sds = rng.uniform(0.5, 1.4, 10_000) if by_row else np.ones(10_000)
-        true = rng.normal(size=10_000) if atoms is None else rng.choice(atoms, 10_000)
-        X = np.c_[rng.normal(true, sds), sds]
-        bayes = X[:, 0] / (1 + sds**2)
-        if atoms is not None:
-            bayes = softmax(stats.norm.logpdf(X[:, :1], atoms, X[:, 1:]), axis=1) @ atoms
-        denoised = DSDeconvolution(error_std_columns={0: 1}).fit_transform(X)[:, 0]
-        return np.mean((denoised - true) ** 2) / np.mean((bayes - true) ** 2)
-
-    laws = {
-        "Normal": None,
-        "Two points": np.array([-1.0, 1]),
-        "Mostly zero": np.r_[np.zeros(9), 3.3],
-    }
-    for (name, atoms), by_row in product(laws.items(), [False, True]):
-        ratios = repeat(partial(task, atoms, by_row), 20)
-        yield {
-            "X": name,
-            "Error sd": "0.5 to 1.4, by row" if by_row else 1,
-            "Mean ratio": f"{ratios.mean():.3f}",
-            "Worst": f"{ratios.max():.3f}",
-        }
-
-
-@cache
 def _real(name):
     """For each listed regression: our RMSE, calibration's, and how many of our fits warned."""
     results = {}
@@ -226,9 +150,6 @@ def other_designs():
 
 if __name__ == "__main__":
     tables = [
-        recovery,
-        thesis_scheme,
-        denoising,
         real_sets,
         real_lists,
         covariates,

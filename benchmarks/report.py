@@ -1,4 +1,4 @@
-"""Timing, and writing tables into the docs between `<!-- name -->` and `<!-- end -->`."""
+"""Repeating, timing, and writing the docs' tables between `<!-- name -->` and `<!-- end -->`."""
 
 import re
 import sys
@@ -6,7 +6,16 @@ import tracemalloc
 from pathlib import Path
 from time import perf_counter
 
+import numpy as np
+from joblib import Parallel, delayed
+
 DOC = Path(__file__).resolve().parent.parent / "doc"
+
+
+def repeat(task, count):
+    """Stack what `task` returns for each of `count` generators."""
+    jobs = (delayed(task)(np.random.default_rng([7, seed])) for seed in range(count))
+    return np.array(Parallel(n_jobs=-1)(jobs))
 
 
 def timed(function, *arguments, budget=1.5):

@@ -29,8 +29,8 @@ figure.colorbar(points, label="times at bat")
 plt.show()
 
 # %%
-# The fit is discrete, so read its spread and not its steps. ``transform`` pulls the averages of
-# those who batted least furthest in.
+# The lower peak is mostly pitchers. They bat least, and the fit has seen that, so ``transform``
+# pulls a player who batted little towards them, and not towards the league's average.
 #
 # In a simulation the truth can be drawn too. This is the design of Figures 10.1 and 10.2 of
 # Seo (2007): the true covariate is -2 or 2, and depends on an exact one. A kernel that is too
@@ -43,7 +43,7 @@ search = BandwidthSearch(model, criterion="variance_matching").fit(X)
 figure, axes = plt.subplots(1, 3, figsize=(12, 3.8), layout="constrained")
 for ax, h in zip(axes[:2], [1e-4, search.best_h_], strict=True):
     model.set_params(h=h).fit(X)
-    MixingDistributionDisplay.from_estimator(model, X, true_values=true[:, 0], ax=ax)
+    MixingDistributionDisplay.from_estimator(model, X, kind="cdf", true_values=true[:, 0], ax=ax)
     ax.set_title(f"h = {h:.2g}")
 BandwidthSearchDisplay.from_estimator(search, ax=axes[2])
 plt.show()

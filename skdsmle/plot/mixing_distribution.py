@@ -95,7 +95,8 @@ class MixingDistributionDisplay(Display):
         )
         model, (place, name), samples = fitted.model, find_covariate(fitted, column), {}
         if X is not None:
-            observed = model.read_covariates(fitted.transformed(X))[1].values[:, place]
+            data = model.read_covariates(fitted.transformed(X))[0]
+            observed = model.error_model().face_values(data)[:, place]
             weights = check_weights(sample_weight, len(observed))
             samples["observed"] = observed[weights > 0], weights[weights > 0]
         if true_values is not None:

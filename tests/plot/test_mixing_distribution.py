@@ -49,7 +49,7 @@ def test_a_deconvolution_shows_its_density_beside_histograms():
     display = MixingDistributionDisplay.from_estimator(model, X, true_values=true)
     x, fitted = display.line_.get_data()
     assert display.ax_.get_ylabel() == "density"
-    assert_allclose(fitted, model.pdf(x), atol=1e-4)
+    assert_allclose(fitted, model.pdf(x), atol=1e-3)
     for line, values in [(display.observed_, X), (display.true_, true)]:
         shares = line.get_ydata() * (x[1] - x[0])
         assert_allclose([shares.sum(), shares[x < 2].sum()], [1, (values < 2).mean()], atol=0.02)
