@@ -54,4 +54,4 @@ def test_ci_runs_the_readmes_test_command():
 
 def test_the_quick_start_finds_the_species(capsys):
     runpy.run_path(ROOT / "doc/gallery/quick_start.py")
-    assert "log-likelihood: -180.2\nagreement with the species: 0.90" in capsys.readouterr().out
+    assert "agreement with the species: 0.94" in capsys.readouterr().out

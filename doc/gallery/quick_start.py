@@ -13,9 +13,8 @@ from skdsmle import DSMixture
 X, species = load_iris(return_X_y=True)
 
 model = DSMixture(n_components=3).fit(X)
-print(f"log-likelihood: {model.score(X) * len(X):.1f}")
 print(f"agreement with the species: {adjusted_rand_score(species, model.predict(X)):.2f}")
 
 petals = DSMixture(n_components="auto").fit(X[:, 2:3])
-print(f"\nBIC finds {petals.n_components_} groups of petal lengths.")
+print(f"\nThe evidence favours {petals.n_components_} groups of petal lengths.")
 print(petals.summary())

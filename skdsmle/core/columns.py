@@ -29,6 +29,11 @@ class Columns:
     origin: np.ndarray
     slopes: np.ndarray
 
+    @classmethod
+    def all_kept(cls, n_columns: int) -> "Columns":
+        every = np.arange(n_columns)
+        return cls(every, every[:0], np.zeros(n_columns), np.zeros((n_columns, 0)))
+
     def restrict(self, covariance: np.ndarray, *, diagonal: bool) -> np.ndarray:
         """Cut variances or covariance matrices down to the kept columns."""
         covariance = covariance[..., self.kept]

@@ -1,75 +1,105 @@
-"""From the candidates to the maximiser: a race on ever more nodes, and at last on all."""
+"""From the search's optima to the maximiser: a race on ever more nodes, and at last on all."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from skdsmle.distributions.mixture import Mixture
-from skdsmle.mixture.em import Model
-from skdsmle.mixture.search import GROWTH, N_FINALISTS
+from skdsmle.mixture.em import Estimates, Model
+from skdsmle.mixture.search import GROWTH, N_FINALISTS, SAMPLE_SLACK
 from skdsmle.mixture.settings import Settings
 from skdsmle.smoothing.nodes import Nodes
-from skdsmle.solvers.fixed_point import Ascent
+from skdsmle.solvers.fixed_point import Ascent, Map
 from skdsmle.solvers.multistart import race
+from skdsmle.solvers.solution import Report
+
+_CHEAP = 300_000  # the cost of an iteration whose time is mostly overhead
+_CHEAP_TOL, _COSTLY_TOL = 1e-9, 1e-7
+_WIDEST = 10  # local covariances, past which a kernel tightens the tolerance no further
+_CHANCE_LEAD = 0.3  # over the root of a sample's size, by which the loser may lead on it
+_HALVE_EVERY = 25
+
+
+@dataclass(frozen=True)
+class Maximiser:
+    """One smoothed mixture, as a stack, and the objective at each iteration on all nodes."""
+
+    estimates: Estimates
+    trace: np.ndarray
+    converged: bool
+
+
+def automatic_tol(model: Model, n_nodes: int, n_rows: float, kernel_size: float) -> float:
+    costly = max(model.resolution(n_nodes, n_rows) / n_rows, _COSTLY_TOL)
+    tol = _CHEAP_TOL if model.cost(n_nodes) < _CHEAP else costly
+    # A wide kernel flattens the objective, so the same error in the parameters costs less.
+    return tol / (1 + min(kernel_size, _WIDEST)) ** 2
 
 
 def climb(
     model: Model,
     nodes: Nodes,
-    starts: Mixture,
+    starts: Estimates,
     settings: Settings,
     *,
-    n_rows: float,
+    tol: float,
     searched_nodes: float,
     laplace: bool,
-    kernel_size: float,
-) -> Ascent:
-    """Return the ascent with the winner first. `starts` were found on `searched_nodes` nodes."""
-    tol = settings.tol
-    if tol is None:
-        # Where passes are dear, stop at a small fraction of what noise adds to the objective.
-        dear = np.clip(1e-9 * model.n_components * model.component_size, 1e-7, 1e-6)
-        tol = 1e-9 if model.cost(len(nodes)) < 300_000 else float(dear)
-        # A wide kernel flattens the objective, so the same error in the parameters costs less.
-        tol /= (1 + min(kernel_size, 10)) ** 2
-    tol = max(tol, settings.slack * model.component_size)
+    penalty: Callable[[np.ndarray], np.ndarray],
+    keep_rivals: bool,
+) -> Maximiser:
+    """Climb from `starts`, which were found on `searched_nodes` nodes.
+
+    With `keep_rivals`, no start is dropped for lagging, since the leader may yet be ruled out.
+    """
     stages: list[tuple[Nodes, float, float]] = []
     size = GROWTH * searched_nodes
-    while 3 * size < len(nodes):
-        stages.append(
-            (
-                nodes.thinned(int(size), settings.rng(2)),
-                max(tol, 1e-3 * model.n_components * model.component_size / size),
-                size,
-            )
-        )
+    while GROWTH / 2 * size < len(nodes):
+        sample_tol = max(tol, SAMPLE_SLACK * model.resolution(int(size), size) / size)
+        stages.append((nodes.thinned(int(size), settings.rng(2)), sample_tol, size))
         size *= GROWTH
     stages.append((nodes, tol, np.inf))
 
-    def handicap(points: np.ndarray, sample_rows: float) -> np.ndarray:
-        # Without a kernel, a collapse has an infinite likelihood and must lose to any other fit.
-        collapse = 0 if model.smoothed else 1e3 * model.collapsed(points)
-        return (
-            model.handicap(points, min(sample_rows, n_rows), sampled=sample_rows < n_rows)
-            + collapse
+    points, ascent = model.pack(starts, settled=True), None
+    for stage, stage_tol, size in stages:
+        step = model.em_map(
+            model.expectation(stage, stage_tol, settings.n_threads, laplace=laplace)
         )
-
-    ascent = None
-    for stage, stage_tol, sample_rows in stages:
-        expectation = model.expectation(stage, stage_tol, settings.n_threads, laplace=laplace)
+        report = settings.report and partial(settings.report, f"{len(stage):,} nodes")
+        if np.any(model.ridge):
+            trace, points, converged = _iterate(
+                step, points[:1], stage_tol, settings.max_iter, report
+            )
+            continue
         if ascent is None:
-            ascent = Ascent(model.em_map(expectation), model.pack(starts), stage_tol)
+            ascent = Ascent(step, points, stage_tol)
         else:
-            ascent.restart(model.em_map(expectation), stage_tol)
+            ascent.restart(step, stage_tol)
         race(
             ascent,
             max_rounds=settings.max_iter,
-            # A leader that is about to collapse must not push the others out first.
-            margin=0.3 / np.sqrt(sample_rows) if model.smoothed else np.inf,
-            n_finalists=1 if stage is nodes and model.smoothed else N_FINALISTS,
-            halve_every=25,
-            penalty=partial(handicap, sample_rows=sample_rows),
-            report=settings.report and partial(settings.report, f"{len(stage):,} nodes"),
+            margin=np.inf if keep_rivals else _CHANCE_LEAD / np.sqrt(size),
+            n_finalists=1 if stage is nodes and not keep_rivals else N_FINALISTS,
+            halve_every=_HALVE_EVERY,
+            penalty=penalty,
+            report=report,
         )
-    assert ascent is not None
-    return ascent
+        trace, points, converged = ascent.traces[0], ascent.points, bool(ascent.converged[0])
+    return Maximiser(model.unpack(points[:1]), np.array(trace), converged)
+
+
+def _iterate(
+    step: Map, points: np.ndarray, tol: float, max_iter: int, report: Report | None
+) -> tuple[list[float], np.ndarray, bool]:
+    """Plain EM, until the objective stops changing. With a ridge, EM maximises nothing."""
+    update = step(points)
+    trace = [float(update.objectives[0])]
+    for done in range(1, max_iter + 1):
+        update = step(update.points + update.steps)
+        trace.append(float(update.objectives[0]))
+        if report is not None:
+            report(done, trace[-1])
+        if abs(trace[-1] - trace[-2]) < tol:
+            return trace, update.points, True
+    return trace, update.points, False

@@ -36,6 +36,11 @@ class CovarianceType:
             return covariances[0].copy()
         return covariances[:, 0].copy() if self.shape == "spherical" else covariances
 
+    def from_factors(self, precisions_cholesky: np.ndarray) -> np.ndarray:
+        """scikit-learn's `covariances_`, from its `precisions_cholesky_`."""
+        algebra, factors = self.algebra, precisions_cholesky
+        return algebra.inverse(algebra.product(factors, algebra.transpose(factors)))
+
     def from_public(self, covariances: np.ndarray, n_components: int, n_columns: int) -> np.ndarray:
         if self.tied:
             return np.broadcast_to(covariances, (n_components, n_columns, n_columns))
@@ -50,3 +55,20 @@ COVARIANCE_TYPES = {
     "diag": CovarianceType(Diagonal(), "diag"),
     "spherical": CovarianceType(Diagonal(), "spherical"),
 }
+
+
+def type_of_shape(shape: tuple[int, ...], n_components: int, n_columns: int) -> str:
+    """The name of the type whose `covariances_` have this shape."""
+    fitting = [
+        name
+        for name, kind in COVARIANCE_TYPES.items()
+        if kind.public_shape(n_components, n_columns) == shape
+    ]
+    # In one column, the types that share a shape are one model.
+    if not fitting or (len(fitting) > 1 and n_columns > 1):
+        raise ValueError(
+            f"covariances has shape {shape}, which for {n_components} components in {n_columns} "
+            f"columns fits {' and '.join(fitting) or 'no type'}. Give covariance_type, or "
+            f"matrices of shape {(n_components, n_columns, n_columns)}."
+        )
+    return fitting[0]

@@ -12,33 +12,36 @@ from skdsmle.distributions.gaussians import Gaussians, normalise
 from skdsmle.distributions.normal import normal_log_density
 from skdsmle.smoothing.nodes import make_nodes
 
+_UNFELT = 1e-10  # of a variance: finer rounding changes no digit that a comparison of models reads
+_ROUNDING_SIZE = 0.2  # of a component, as `make_nodes` is told: enough to ask for a fine rule
+_BLOCK, _LEAST_BLOCK_ROWS = 2**18, 256  # numbers in a block's largest array, and its rows
+
 
 @dataclass(frozen=True)
 class Density:
     """A mixture on the kept columns, times one narrow normal for what the dropped ones add.
 
     That factor can be huge for new rows, and is the same for every component, so it stays apart.
+    `gaussians` holds as many normals, side by side, for each of the `n_components`.
     """
 
     gaussians: Gaussians
+    n_components: int
     columns: Columns
     dropped_variances: np.ndarray
     tied: bool
     n_jobs: int | None
 
     def labels(self, X: np.ndarray) -> np.ndarray:
-        return self._fill(
-            np.empty(len(X), dtype=np.intp), self._kept(X), lambda terms: terms.argmax(axis=0)
-        )
+        def label_of(terms: np.ndarray) -> np.ndarray:
+            # With one normal for each component, the log terms rank them already.
+            return (terms if len(terms) == self.n_components else self._shares(terms)).argmax(0)
+
+        return self._fill(np.empty(len(X), dtype=np.intp), self._kept(X), label_of)
 
     def responsibilities(self, X: np.ndarray) -> np.ndarray:
-        def shares_of(terms: np.ndarray) -> np.ndarray:
-            normalise(terms)
-            return terms.T
-
-        return self._fill(
-            np.empty((len(X), len(self.gaussians.log_peaks))), self._kept(X), shares_of
-        )
+        out = np.empty((len(X), self.n_components))
+        return self._fill(out, self._kept(X), lambda terms: self._shares(terms).T)
 
     def log_density(self, X: np.ndarray) -> np.ndarray:
         return self._fill(np.empty(len(X)), self._kept(X), normalise) + self._log_factor(X)
@@ -51,15 +54,14 @@ class Density:
             rounding[self.columns.kept],
         )
         gaussians = Gaussians.factor(mixture.widened(algebra.from_variances(rounding)), algebra)
-        # Rounding finer than this changes no digit that a comparison of models reads.
-        negligible = 1e-10 / algebra.variances(gaussians.precisions).max(axis=0)
+        negligible = _UNFELT / algebra.variances(gaussians.precisions).max(axis=0)
         felt, values = rounding > negligible, rows.values()
         if not felt.any():
             return float(self.log_density(values) @ rows.weights)
         origin = self.columns.origin[self.columns.kept, None]
         steps = np.sqrt(np.maximum(rounding, negligible))[:, None]
         points = (self._kept(values).T - origin) / steps
-        nodes = make_nodes(points, rows.weights, 0.2, np.random.default_rng(0))
+        nodes = make_nodes(points, rows.weights, _ROUNDING_SIZE, np.random.default_rng(0))
         terms_of = gaussians.row_terms(tied=self.tied)
 
         def mean_of(span: slice) -> float:
@@ -74,7 +76,9 @@ class Density:
     def _block_rows(self) -> int:
         means = self.gaussians.mixture.means
         shared = self.tied or self.gaussians.algebra.diagonal
-        return max(2**18 // max(2 * max(means.shape) if shared else means.size, 8), 256)
+        return max(
+            _BLOCK // max(2 * max(means.shape) if shared else means.size, 8), _LEAST_BLOCK_ROWS
+        )
 
     def _fill(
         self, out: np.ndarray, X: np.ndarray, read: Callable[[np.ndarray], np.ndarray]
@@ -95,6 +99,12 @@ class Density:
         with block_threads(self.n_jobs) as n_threads:
             list(map_blocks(fill, range(0, len(X), size), n_threads))
         return out
+
+    def _shares(self, terms: np.ndarray) -> np.ndarray:
+        normalise(terms)
+        if len(terms) == self.n_components:
+            return terms
+        return terms.reshape(self.n_components, -1, terms.shape[1]).sum(axis=1)
 
     def _kept(self, X: np.ndarray) -> np.ndarray:
         return X[:, self.columns.kept] if len(self.columns.dropped) else X

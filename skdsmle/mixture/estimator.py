@@ -1,6 +1,8 @@
 """The DSMixture estimator."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 from skdsmle.core.base import SmoothedEstimator
 from skdsmle.core.columns import Columns, check_spread, find_columns
 from skdsmle.core.header import column_names
-from skdsmle.core.parameters import RandomState, as_seed, is_auto
+from skdsmle.core.parameters import RandomState, as_seed, check_number, check_option, is_auto
+from skdsmle.core.reading import read_table
+from skdsmle.core.reporting import warn
 from skdsmle.core.rows import Rows
 from skdsmle.core.state import State
 from skdsmle.core.threads import block_threads
@@ -19,17 +23,16 @@ from skdsmle.core.weights import check_weights
 from skdsmle.distributions.gaussians import Gaussians
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.inference import Summary
-from skdsmle.mixture.covariance_types import COVARIANCE_TYPES, CovarianceType
+from skdsmle.mixture.covariance_types import COVARIANCE_TYPES, CovarianceType, type_of_shape
 from skdsmle.mixture.density import Density
 from skdsmle.mixture.fitting import CollapseError, Fit, Fitter
 from skdsmle.mixture.given import Given, Reader
 from skdsmle.mixture.layout import Layout
-from skdsmle.mixture.settings import Settings, check_parameters
+from skdsmle.mixture.settings import ComponentCounts, Settings, check_parameters, read_counts
 from skdsmle.mixture.standard_errors import sampling_covariance, summarise
+from skdsmle.mixture.tails import FIRST_DOF, expanded
 from skdsmle.smoothing.kernel import MAX_FULL_COLUMNS, Scale
 from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
-
-_PATIENCE = 3  # numbers of components past the best, after which the search by BIC stops
 
 
 class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
@@ -37,17 +40,26 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
 
     With a kernel N(0, H), the fit maximises::
 
-        mean over rows x of  E[ log sum_k w_k N(x + e; mu_k, Sigma_k + H) ],   e ~ N(0, H).
+        mean over rows x of  E[ log sum_k w_k N(x + e; mu_k, Sigma_k + H) ],   e ~ N(0, H),
 
-    That objective is bounded, so no component can collapse, and its maximiser is consistent for
-    any fixed H. All attributes and methods describe the unsmoothed model, as in
+    under a prior that shrinks the covariances towards each other, and fades as the rows grow in
+    number. That objective is bounded, so no component can collapse, and its maximiser is
+    consistent for any fixed H. All attributes and methods describe the unsmoothed model, as in
     `sklearn.mixture.GaussianMixture`.
 
     Parameters
     ----------
-    n_components : int or "auto", default=1
-        "auto" takes the number with the lowest `bic`, up to `max_components`.
+    n_components : int, sequence of int or "auto", default=1
+        Of several numbers, such as `range(2, 9)`, the one with the highest evidence is taken, or
+        with the lowest `bic` if there is no shrinkage. "auto" counts up to `max_components`.
     covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+    tails : {"normal", "heavy"}, default="normal"
+        "heavy" gives the components t-like tails, so that strays neither widen one nor make one.
+    shrinkage : float or "auto", default="auto"
+        A multiple of the prior's strength. 0 gives the pure maximiser. "auto" is 1, but 0 at
+        `h=0` and with `fixed`.
+    reg_covar : float, default=0
+        Added to the diagonal of each covariance in the M step, as in `GaussianMixture`.
     fixed : dict, optional
         Parameters to hold, under the keys "weights", "means" and "covariances". A value has the
         shape of the fitted attribute, or is a dict from component to value.
@@ -62,13 +74,14 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
         Nodes for each row, where they are Monte Carlo draws.
     tol : float or "auto", default="auto"
         The fit stops when it expects to gain less than this much objective per row. "auto" is
-        1e-9 where iterations are cheap, and else 1e-7 to 1e-6; less under a wide kernel.
+        1e-9 where iterations are cheap, and else a hundredth of what noise adds to the objective.
     max_iter : int, default=1000
         The most iterations on all nodes.
     n_init : int or "auto", default="auto"
-        The number of starts. The best is then improved by merging and splitting components.
+        The number of starts; "auto" is one in each of two metrics. The best is then improved by
+        merging and splitting components.
     init_params : {"auto", "kmeans", "k-means++", "random", "random_from_data"}, default="auto"
-        How starts are made. "auto" mixes k-means and random rows, in two metrics.
+        How starts are made. "auto" is Ward's clustering, which needs no seed, and then k-means.
     weights_init, means_init, precisions_init : array-like, optional
         Starting values. With `means_init` there is one start, and no search.
     max_components : int, default=30
@@ -92,6 +105,15 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
     weights_, means_, covariances_, precisions_, precisions_cholesky_ : ndarray
         As in `GaussianMixture`. Components are sorted by their means, unless `fixed` or a start
         gave them labels.
+    degrees_of_freedom_ : float
+        Of the t distribution that heavy tails follow; `covariances_` are then its scale matrices.
+        Infinite for normal tails.
+    n_parameters_ : int
+        The number of free parameters.
+    selection_ : dict of arrays, or None
+        Where the number of components was chosen: each "n_components" that was tried, and its
+        "criterion", of which lower is better. That is -2 times the log evidence, or `bic`.
+    shrinkage_ : float
     h_ : float
     kernel_covariance_ : ndarray of shape (n_features, n_features)
         H. Past 1,000 columns, its diagonal.
@@ -100,7 +122,7 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
     sdof_ : float
         The kernel's `spectral_dof`, from at most 1,024 distinct rows.
     objective_, lower_bound_ : float
-        The objective at the maximiser.
+        The objective at the maximiser, with the terms of the prior.
     lower_bounds_ : ndarray
         The objective after each iteration on all nodes.
     converged_ : bool
@@ -117,16 +139,19 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
     >>> from sklearn.datasets import load_iris
     >>> model = DSMixture(3).fit(load_iris().data)
     >>> model.weights_.round(2)
-    array([0.33, 0.3 , 0.37])
+    array([0.33, 0.31, 0.35])
     """
 
     _sampling_covariance: np.ndarray | None
 
     def __init__(
         self,
-        n_components: int | str = 1,
+        n_components: ComponentCounts = 1,
         *,
         covariance_type: str = "full",
+        tails: str = "normal",
+        shrinkage: float | str = "auto",
+        reg_covar: float = 0.0,
         fixed: Mapping[str, Any] | None = None,
         h: float | str = "auto",
         kernel_scale: str | ArrayLike = "auto",
@@ -149,6 +174,9 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
+        self.tails = tails
+        self.shrinkage = shrinkage
+        self.reg_covar = reg_covar
         self.fixed = fixed
         self.h = h
         self.kernel_scale = kernel_scale
@@ -169,6 +197,54 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
         self.verbose = verbose
         self.verbose_interval = verbose_interval
 
+    @classmethod
+    def from_parameters(
+        cls,
+        weights: ArrayLike,
+        means: ArrayLike,
+        covariances: ArrayLike,
+        *,
+        covariance_type: str = "auto",
+        degrees_of_freedom: float = np.inf,
+    ) -> Self:
+        """Make a fitted mixture from its parameters, which have the shapes of the attributes.
+
+        Parameters
+        ----------
+        weights, means, covariances : array-like
+            If `means` is a frame, its labels become those of the columns.
+        covariance_type : {"auto", "full", "tied", "diag", "spherical"}, default="auto"
+            "auto" goes by the shape of `covariances`.
+        degrees_of_freedom : float, default=inf
+            A finite number gives heavy tails.
+
+        Examples
+        --------
+        >>> model = DSMixture.from_parameters([0.5, 0.5], [[0.0], [4.0]], [1.0, 1.0])
+        >>> model.predict([[1.0], [3.0]])
+        array([0, 1])
+        """
+        if degrees_of_freedom != np.inf:
+            check_number(degrees_of_freedom, "degrees_of_freedom", integer=False)
+        table = read_table(np.reshape(means, (-1, 1)) if np.ndim(means) == 1 else means)
+        count, n_columns = table.shape
+        if is_auto(covariance_type):
+            covariance_type = type_of_shape(np.shape(covariances), count, n_columns)
+        check_option(covariance_type, "covariance_type", tuple(COVARIANCE_TYPES))
+        tails = "heavy" if np.isfinite(degrees_of_freedom) else "normal"
+        model = cls(count, covariance_type=covariance_type, tails=tails)
+        model._read_training(means if np.ndim(means) == 2 else table, None)
+        model.n_samples_ = model._effective_rows = 0.0
+
+        reader = Reader(model._kind, count, model.fitted_header())
+        mixture = reader.mixture(weights, table, covariances)
+        model._store_columns(Columns.all_kept(n_columns), np.zeros(n_columns))
+        model._store_parameters(mixture, degrees_of_freedom, Given())
+        model.h_, model.shrinkage_, model.selection_ = 0.0, 0.0, None
+        model.kernel_covariance_ = np.zeros_like(mixture.covariances[0])
+        model.rounding_variance_ = np.zeros(n_columns)
+        return model
+
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the mixture. `weight_type` says what `sample_weight` means."""
         return self._fit(X, y, sample_weight)
@@ -181,15 +257,18 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return each row's most probable component."""
-        return self._density.labels(self.read_rows(X, keep_float32=True))
+        fitted = self._as_fitted()
+        return fitted._density.labels(fitted.read_rows(X, keep_float32=True))
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Return the probability of each component, for each row."""
-        return self._density.responsibilities(self.read_rows(X, keep_float32=True))
+        fitted = self._as_fitted()
+        return fitted._density.responsibilities(fitted.read_rows(X, keep_float32=True))
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """Return the log density of each row."""
-        return self._density.log_density(self.read_rows(X, keep_float32=True))
+        fitted = self._as_fitted()
+        return fitted._density.log_density(fitted.read_rows(X, keep_float32=True))
 
     def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean log density of the rows, which are not smoothed."""
@@ -201,11 +280,14 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Draw rows from the fit. Return them, grouped by component, and their labels."""
         rng = self._sampling_rng(n_samples, random_state)
-        return self._mixture.draw(n_samples, rng)
+        normals = self.fitted_density()[0]
+        rows, labels = normals.draw(n_samples, rng)
+        return rows, labels // (len(normals) // len(self.weights_))
 
     def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return Akaike's criterion, with the likelihood of `bic`. Lower is better."""
-        return self._deviance(self._weighted_rows(X, sample_weight)) + 2 * self._layout.n_parameters
+        fitted = self._as_fitted()
+        return fitted._deviance(fitted._weighted_rows(X, sample_weight)) + 2 * fitted.n_parameters_
 
     def bic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the Bayesian information criterion. Lower is better.
@@ -213,15 +295,18 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
         Data and model are smoothed by `rounding_variance_`, so ties do not pass for clusters.
         On continuous data this is the usual criterion.
         """
-        return self._bic(self._weighted_rows(X, sample_weight))
+        fitted = self._as_fitted()
+        return fitted._bic(fitted._weighted_rows(X, sample_weight))
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the free parameters, with standard errors and intervals of level 1 - `alpha`.
 
-        The errors are the estimator's sandwich under the fitted mixture, so they assume normal
-        components. `bootstrap` does not. Sampling weights scale each by its design effect.
+        The errors are the estimator's sandwich under the fitted mixture, so they assume that its
+        components have the right shape. `bootstrap` does not. Sampling weights scale each by its
+        design effect. Where components overlap, the intervals follow the likelihood's ridges.
         """
-        check_is_fitted(self, "means_")
+        if not self._as_fitted().n_samples_:
+            raise ValueError("This mixture was given its parameters, so they have no errors.")
         return summarise(
             self._mixture,
             self._layout,
@@ -234,19 +319,35 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
         )
 
     def fitted_density(self) -> tuple[Mixture, Layout]:
-        """The fitted components, and which of their parameters were free."""
-        check_is_fitted(self, "means_")
-        return self._mixture, self._layout
+        """The fit as a mixture of normals, and which of its parameters were free.
+
+        With heavy tails each component is several normals, side by side.
+        """
+        fitted = self._as_fitted()
+        return expanded(fitted._mixture, fitted.degrees_of_freedom_), fitted._layout
 
     @property
     def _kind(self) -> CovarianceType:
         return COVARIANCE_TYPES[self.covariance_type]
 
+    def _as_fitted(self) -> Self:
+        """This estimator, or the fit that it stands for if its attributes were assigned."""
+        check_is_fitted(self, "means_")
+        if hasattr(self, "_fitted_type"):
+            return self
+        if hasattr(self, "covariances_"):
+            covariances = self.covariances_
+        else:
+            covariances = self._kind.from_factors(np.asarray(self.precisions_cholesky_))
+        return self.from_parameters(
+            self.weights_, self.means_, covariances, covariance_type=self.covariance_type
+        )
+
     def _prepare(
         self, X: ArrayLike, y: ArrayLike | None, sample_weight: ArrayLike | None
     ) -> Fitter:
         check_parameters(self)
-        warm = self.warm_start and hasattr(self, "means_")
+        warm = self.warm_start and hasattr(self, "_fitted_type")
         data, weights = self._read_training(X, sample_weight, same_columns=warm)
         kind, n_columns = self._kind, data.shape[1]
         if kind.shape == "full" and n_columns > MAX_FULL_COLUMNS:
@@ -256,7 +357,9 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
             )
         rows, weights = weights.distinct(data)
         check_spread(rows, column_names(self))
-        counts = self._component_counts(rows, warm)
+        counts = read_counts(self.n_components, self.max_components, rows)
+        if warm:
+            counts = [self._continued_count(counts)]
 
         reader = Reader(kind, counts[0], self.fitted_header())
         fixed = reader.fixed(self.fixed)
@@ -264,8 +367,8 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
             start = reader.start(self.weights_, self.means_, self.precisions_)
         else:
             start = reader.start(self.weights_init, self.means_init, self.precisions_init)
-        if is_auto(self.n_components) and not warm and (fixed or start):
-            raise ValueError("fixed and starting values need a number for n_components.")
+        if self._is_choosing and not warm and (fixed or start):
+            raise ValueError("fixed and starting values need one number for n_components.")
         # Fixed values need not respect the data's dependent columns, and a sphere cannot.
         droppable = kind.shape != "spherical" and not (fixed.means or fixed.covariances)
         with block_threads(self.n_jobs) as n_threads:
@@ -273,27 +376,24 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
                 rows, drop_constant=droppable, drop_collinear=droppable and kind.shape == "full"
             )
             scale = Scale.from_rows(rows, columns, column_names(self), kind.shape)
-        return Fitter(scale, weights, self._settings(counts, fixed, start, n_threads))
+        dof = self.degrees_of_freedom_ if warm else np.inf
+        return Fitter(scale, weights, self._settings(counts, fixed, start, dof, n_threads))
 
-    def _component_counts(self, rows: Rows, warm: bool) -> Sequence[int]:
-        if is_auto(self.n_components):
-            # With a component for every few rows, BIC would reward nothing but collapse.
-            limit = min(self.max_components, len(rows), max(int(rows.total) // 4, 1))
-            return [self.n_components_] if warm else range(1, limit + 1)
-        count = int(self.n_components)
-        if warm and (count, self.covariance_type) != (self.n_components_, self._fitted_type):
+    @property
+    def _is_choosing(self) -> bool:
+        return not isinstance(self.n_components, Integral)
+
+    def _continued_count(self, counts: Sequence[int]) -> int:
+        is_allowed = is_auto(self.n_components) or self.n_components_ in counts
+        if not is_allowed or self.covariance_type != self._fitted_type:
             raise ValueError(
                 "n_components or covariance_type has changed since the last fit, so it cannot "
                 "be continued. Set warm_start=False."
             )
-        if count > max(len(rows.X), rows.total):
-            raise ValueError(
-                f"n_components={count} needs as many samples, and X has n_samples={len(rows.X)}."
-            )
-        return [count]
+        return self.n_components_
 
     def _settings(
-        self, counts: Sequence[int], fixed: Given, start: Given, n_threads: int
+        self, counts: Sequence[int], fixed: Given, start: Given, dof: float, n_threads: int
     ) -> Settings:
         def report(stage: str, iteration: int, objective: float) -> None:
             if iteration % self.verbose_interval == 0:
@@ -301,9 +401,14 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
 
         return Settings(
             component_counts=counts,
+            open_ended=is_auto(self.n_components),
             covariance_type=self._kind,
+            heavy=self.tails == "heavy",
+            shrinkage=float(not fixed if is_auto(self.shrinkage) else self.shrinkage),
+            reg_covar=float(self.reg_covar),
             fixed=fixed,
             start=start,
+            first_dof=dof if np.isfinite(dof) else FIRST_DOF,
             integration=self.integration,
             n_draws=self.n_draws,
             n_init=None if is_auto(self.n_init) else int(self.n_init),
@@ -316,9 +421,17 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
         )
 
     def _fit_prepared(self, fitter: Fitter, *, with_sdof: bool = True) -> Self:
+        if self.h == 0 and is_auto(self.shrinkage):
+            fitter = fitter.unshrunk
         with block_threads(self.n_jobs):
-            fit = self._best_fit(fitter)
+            fit, criteria = self._best_fit(fitter)
             self._store(fit, fitter)
+            self.selection_ = None
+            if self._is_choosing and criteria:
+                self.selection_ = {
+                    "n_components": np.array(list(criteria)),
+                    "criterion": np.array(list(criteria.values())),
+                }
             if with_sdof:
                 self.sdof_ = kernel_dof(fitter.scale.rows, fit.kernel, FITTED_ROWS)
             if with_sdof and fitter.weights.is_sampling:
@@ -331,85 +444,104 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
                 )
         if not fit.converged and self.max_iter > 0:
             self._warn_unconverged("Raise max_iter or tol, or try fewer components.")
+        if (
+            is_auto(self.n_components)
+            and len(criteria) == self.n_components_ == self.max_components
+        ):
+            warn(
+                f"n_components='auto' stopped at max_components={self.max_components}, and the "
+                "data may hold more. Raise it, or try tails='heavy' if they have long tails."
+            )
         return self
 
-    def _best_fit(self, fitter: Fitter) -> Fit:
-        counts = fitter.settings.component_counts
+    def _best_fit(self, fitter: Fitter) -> tuple[Fit, dict[int, float]]:
+        """The fit, and the criterion of each number of components that was compared."""
         h = None if is_auto(self.h) else float(self.h)
-        kernel_scale = self._aligned_kernel_scale()
-        trials = fitter if len(counts) == 1 else fitter.for_counting
-        fits: list[Fit] = []
-        criteria: list[float] = []
-        for count in counts:
+        fit_of = partial(fitter.fit, h=h, kernel_scale=self._aligned_kernel_scale())
+        candidates = fitter.candidates
+        if fitter.settings.start or not self._is_choosing:
+            return fit_of(next(iter(candidates))), {}
+        if fitter.settings.shrinkage:
+            criteria = {count: -2 * found.log_evidence for count, found in candidates.items()}
+            return fit_of(min(criteria, key=criteria.__getitem__)), criteria
+        fits, criteria = {}, dict.fromkeys(candidates, np.inf)
+        for count in candidates:
             try:
-                fits.append(trials.fit(count, h, kernel_scale))
+                fits[count] = fit_of(count)
             except CollapseError:
                 if not fits:
                     raise
-                break
-            if self.verbose:
-                print(f"{count} components: objective {fits[-1].trace[-1]:.8f}")
-            if len(counts) == 1:
-                return fits[0]
-            self._store(fits[-1], fitter)
-            criteria.append(self._bic(fitter.scale.rows))
-            if len(criteria) - np.argmin(criteria) > _PATIENCE:
-                break
-        best = np.argmin(criteria).item()
-        return fits[best] if trials is fitter else fitter.fit(counts[best], h, kernel_scale)
+                continue
+            self._store(fits[count], fitter)
+            criteria[count] = self._bic(fitter.scale.rows)
+        return fits[min(criteria, key=criteria.__getitem__)], criteria
 
     def _store(self, fit: Fit, fitter: Fitter) -> None:
-        kind, scale, mixture = self._kind, fitter.scale, fit.mixture
+        scale, settings = fitter.scale, fitter.settings
+        # A ridge gives a dependent column a variance in the data's units, like any other.
+        columns = Columns.all_kept(self.n_features_in_) if settings.reg_covar else scale.columns
+        self._store_columns(columns, scale.dropped_variances)
+        self._store_parameters(fit.mixture, fit.dof, settings.fixed)
+        self.shrinkage_ = settings.shrinkage
+        self.h_, self.kernel_covariance_ = scale.describe(fit.kernel)
+        self.rounding_variance_ = scale.rounding * (self.h_ > 0 and is_auto(self.kernel_scale))
+        self.objective_ = self.lower_bound_ = float(fit.trace[-1])
+        self.lower_bounds_ = fit.trace[1:]
+        self.converged_, self.n_iter_ = fit.converged, len(fit.trace) - 1
+
+    def _store_parameters(self, mixture: Mixture, dof: float, fixed: Given) -> None:
+        kind = self._kind
         gaussians = Gaussians.factor(mixture, kind.algebra)
-        self.n_components_ = len(mixture.weights)
+        self.n_components_, self.degrees_of_freedom_ = len(mixture), float(dof)
         self.weights_, self.means_ = mixture.weights, mixture.means
         self.covariances_ = kind.to_public(mixture.covariances)
         self.precisions_ = kind.to_public(gaussians.precisions)
         self.precisions_cholesky_ = kind.to_public(kind.algebra.transpose(gaussians.whiteners))
+        self._sampling_covariance: np.ndarray | None = None
+        self._fitted_type, self._is_fixed = self.covariance_type, fixed.mask(len(mixture))
+        self.n_parameters_ = self._layout.n_parameters
 
-        self.h_, self.kernel_covariance_ = scale.describe(fit.kernel)
-        self.rounding_variance_ = scale.rounding * (self.h_ > 0 and is_auto(self.kernel_scale))
-
-        self.objective_ = self.lower_bound_ = float(fit.trace[-1])
-        self.lower_bounds_ = fit.trace[1:]
-        self.converged_, self.n_iter_ = fit.converged, len(fit.trace) - 1
-        self._sampling_covariance = None
-        self._fitted_type = self.covariance_type
-        self._is_fixed = fitter.settings.fixed.mask(self.n_components_)
-        self._kept, self._dropped = scale.columns.kept, scale.columns.dropped
-        self._slopes = scale.columns.slopes
-        self._dropped_variances = scale.dropped_variances
+    def _store_columns(self, columns: Columns, dropped_variances: np.ndarray) -> None:
+        self._kept, self._dropped, self._slopes = columns.kept, columns.dropped, columns.slopes
+        self._dropped_variances = dropped_variances
 
     @property
     def _layout(self) -> Layout:
-        return Layout(COVARIANCE_TYPES[self._fitted_type], self._is_fixed, self._kept)
+        kind = COVARIANCE_TYPES[self._fitted_type]
+        return Layout(kind, self._is_fixed, self._kept, self.degrees_of_freedom_)
 
     @property
     def _mixture(self) -> Mixture:
-        covariances = self._layout.covariance_type.from_public(
-            self.covariances_, *self.means_.shape
-        )
+        kind = self._layout.covariance_type
+        covariances = kind.from_public(self.covariances_, *self.means_.shape)
         return Mixture(self.weights_, self.means_, covariances)
 
     @property
     def _density(self) -> Density:
-        check_is_fitted(self, "means_")
-        kind, mixture = self._layout.covariance_type, self._mixture
+        normals, layout = self.fitted_density()
+        kind = layout.covariance_type
         # Every mean obeys the columns' relations, so no row of the data need be kept for them.
         origin = self.means_[self.weights_.argmax()]
         columns = Columns(self._kept, self._dropped, origin, self._slopes)
-        if len(columns.dropped):
-            gaussians = Gaussians.factor(mixture.marginal(columns.kept), kind.algebra)
+        if len(columns.dropped) or layout.heavy:
+            gaussians = Gaussians.factor(normals.marginal(columns.kept), kind.algebra)
         else:
             factors = kind.from_public(self.precisions_cholesky_, *self.means_.shape)
-            gaussians = Gaussians(mixture, kind.algebra.transpose(factors), kind.algebra)
-        return Density(gaussians, columns, self._dropped_variances, kind.tied, self.n_jobs)
+            gaussians = Gaussians(normals, kind.algebra.transpose(factors), kind.algebra)
+        tied = kind.tied and not layout.heavy
+        return Density(
+            gaussians, len(self.weights_), columns, self._dropped_variances, tied, self.n_jobs
+        )
 
     def _migrate(self, state: State, saved_format: int) -> None:
         super()._migrate(state, saved_format)
         if saved_format < 2:
             del state["_origin"]
-            state["_sampling_covariance"] = None
+            kind = COVARIANCE_TYPES[state["_fitted_type"]]
+            state["n_parameters_"] = Layout(kind, state["_is_fixed"], state["_kept"]).n_parameters
+            state["_sampling_covariance"] = state["selection_"] = None
+            state["shrinkage"] = state["shrinkage_"] = 0.0
+            state["degrees_of_freedom_"] = np.inf
 
     def _weighted_rows(self, X: ArrayLike, sample_weight: ArrayLike | None) -> Rows:
         data = self.read_rows(X)
@@ -419,4 +551,4 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
         return -2 * self._density.rounded_log_likelihood(rows, self.rounding_variance_)
 
     def _bic(self, rows: Rows) -> float:
-        return self._deviance(rows) + self._layout.n_parameters * float(np.log(rows.total))
+        return self._deviance(rows) + self.n_parameters_ * float(np.log(rows.total))

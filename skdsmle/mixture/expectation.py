@@ -1,9 +1,10 @@
 """The E step: the objective, and each component's moments, for a stack of mixtures."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import gammaln
 
 from skdsmle.core.algebra import Full
 from skdsmle.core.threads import map_blocks
@@ -13,6 +14,14 @@ from skdsmle.smoothing.nodes import Nodes
 
 _BLOCK = 2**18  # numbers in a block's largest array
 _CACHE = 2**22  # monomials that are worth keeping between iterations
+_LEAST_NODES = 256  # in a block, under which the calls cost more than the arithmetic
+_SPEEDUP = 4  # of a matrix product over a pass through a component's deviations
+_WIDEST = 32  # monomials for each column, past which they no longer stay in cache
+_SINGLE, _DOUBLE = 1e-7, 1e-15  # relative errors of a sum in each precision
+_LEAST_ERROR, _MOST_ERROR = 1e-10, 1e-2  # in a log density: always harmless, and never
+_START_ERROR = 1.0  # kernel variances, by which a starting covariance may be off
+# Smaller responsibilities would make subnormal products, which are slow.
+LEAST_LOG, _LEAST_SINGLE_LOG = -200.0, -40.0
 
 Sums = list[np.ndarray]
 
@@ -46,7 +55,7 @@ class Expectation:
         if dtype is None:
             objectives, *sums = self._add_up(
                 lambda span: self._centred_sums(gaussians, *self.nodes.block(span)),
-                self.nodes.spans(max(_BLOCK // means.size, 256)),
+                self._spans(means.size),
             )
             return objectives, Moments(means, *sums)
 
@@ -59,7 +68,7 @@ class Expectation:
 
         def sums_of(features: np.ndarray, weights: np.ndarray) -> Sums:
             terms = (coefficients @ features).reshape(*stack, -1)
-            log_density = normalise(terms, weights.astype(dtype), least=-40.0)
+            log_density = normalise(terms, weights.astype(dtype), least=_LEAST_SINGLE_LOG)
             return [log_density @ weights, features @ terms.reshape(len(coefficients), -1).T]
 
         objectives, raw = self._over_monomials(sums_of, dtype, len(coefficients))
@@ -74,40 +83,46 @@ class Expectation:
         """The moments under given responsibilities, for nodes that have no offsets."""
         points, weighted = self.nodes.centres, responsibilities * self.nodes.weights
         shares = weighted.sum(axis=-1)
-        means = weighted @ points.T / np.maximum(shares, 1e-300)[..., None]
+        means = weighted @ points.T / np.maximum(shares, np.finfo(float).tiny)[..., None]
         # No covariance is below the kernel's, which bounds the cancellation.
-        if np.abs(points).max() < 1e6 and self._monomials_pay(shares.size):
-            width = n_monomials(self.algebra, len(points))
+        reach = np.abs(points).max() ** 2
+        if reach * _DOUBLE < _START_ERROR and self._monomials_pay(shares.size):
+            dtype = np.float32 if reach * _SINGLE < _START_ERROR else np.float64
+            rows = weighted.reshape(shares.size, -1).astype(dtype)
             (raw,) = self._add_up(
-                lambda span: [weighted[..., span] @ monomials(points[:, span], self.algebra).T],
-                self.nodes.spans(max(_BLOCK // width, 256)),
+                lambda span: [rows[:, span] @ monomials(points[:, span], self.algebra, dtype).T],
+                self._spans(n_monomials(self.algebra, len(points))),
             )
-            return self._centre(raw, means)
+            return self._centre(raw.reshape(*shares.shape, -1), means)
 
         def second(span: slice) -> Sums:
             deviations = points[:, span] - means[..., None]
             return [self.algebra.scatter(deviations * weighted[..., None, span], deviations)]
 
-        spans = self.nodes.spans(max(_BLOCK // means.size, 256))
+        spans = self._spans(means.size)
         return Moments(means, shares, np.zeros_like(means), *self._add_up(second, spans))
+
+    def _spans(self, width: int) -> list[slice]:
+        """Blocks of nodes that each take `width` numbers."""
+        return self.nodes.spans(max(_BLOCK // width, _LEAST_NODES))
 
     def _monomials_pay(self, n_components: int) -> bool:
         """Whether the monomials cost less than each component's own deviations."""
-        return self._n_monomials <= min(4 * n_components + 8, 32) * self._n_columns
+        return self._n_monomials <= min(_SPEEDUP * (n_components + 2), _WIDEST) * self._n_columns
 
     def _precision(self, cancellation: float, n_components: int) -> type | None:
         if not self._monomials_pay(n_components):
             return None
         # Errors in single precision are independent between nodes.
-        allowed = min(10 * self.tol * np.sqrt(len(self.nodes)), 1e-2)
-        if self.tol > 1e-8 and 1e-7 * cancellation < allowed:
+        allowed = min(10 * self.tol * np.sqrt(len(self.nodes)), _MOST_ERROR)
+        if self.tol > _SINGLE / 10 and _SINGLE * cancellation < allowed:
             return np.float32
-        return np.float64 if 1e-15 * cancellation < max(self.tol, 1e-10) else None
+        return np.float64 if _DOUBLE * cancellation < max(self.tol, _LEAST_ERROR) else None
 
     def _over_monomials(
         self, sums_of: Callable[[np.ndarray, np.ndarray], Sums], dtype: type, n_components: int
     ) -> Sums:
-        size = max(_BLOCK // max(n_components, self._n_monomials // 8), 256)
+        size = max(_BLOCK // max(n_components, self._n_monomials // 8), _LEAST_NODES)
         if self._n_monomials * len(self.nodes) > _CACHE:
 
             def fresh(span: slice) -> Sums:
@@ -140,7 +155,7 @@ class Expectation:
     def _centred_sums(self, gaussians: Gaussians, points: np.ndarray, weights: np.ndarray) -> Sums:
         deviations = gaussians.deviations(points)
         terms = gaussians.log_terms(deviations)
-        log_density = normalise(terms, weights, least=-200.0)
+        log_density = normalise(terms, weights, least=LEAST_LOG)
         weighted = deviations * terms[..., None, :]
         second = self.algebra.scatter(weighted, deviations)
         return [log_density @ weights, terms.sum(axis=-1), weighted.sum(axis=-1), second]
@@ -174,6 +189,58 @@ class TiedExpectation(Expectation):
         return [objectives, np.concatenate([raw, shares * self._products], axis=-1)]
 
 
+class StudentExpectation(Expectation):
+    """The E step of t components, which have the covariances as their scale matrices.
+
+    Each node counts for less in the sums, but not in the shares, the farther out it lies. Those
+    are the moments at which normal components would have the same gradient.
+    """
+
+    def __init__(self, nodes: Nodes, algebra: Full, tol: float, dof: float) -> None:
+        super().__init__(nodes, algebra, tol)
+        self._dof, self._power = dof, (dof + self._n_columns) / 2
+        log_ratio = gammaln(self._power) - gammaln(dof / 2)
+        self._log_peak = float(log_ratio - self._n_columns / 2 * np.log(dof / 2))
+
+    def __call__(self, gaussians: Gaussians) -> tuple[np.ndarray, Moments]:
+        means = gaussians.mixture.means
+        dtype = self._precision(gaussians.cancellation, means[..., 0].size)
+        if dtype is None:
+            return super().__call__(gaussians)
+        peaks: np.ndarray = gaussians.log_peaks[..., None].astype(dtype)
+        coefficients: np.ndarray = gaussians.coefficients.astype(dtype)
+
+        def sums_of(features: np.ndarray, weights: np.ndarray) -> Sums:
+            terms = (coefficients @ features).reshape(*means.shape[:-1], -1)
+            objectives, shares = self._discount(terms, peaks, weights.astype(dtype))
+            return [objectives, shares, terms.reshape(len(coefficients), -1) @ features.T]
+
+        objectives, shares, raw = self._over_monomials(sums_of, dtype, len(coefficients))
+        moments = self._centre(raw.reshape(*shares.shape, -1), means)
+        return objectives, replace(moments, shares=shares)
+
+    def _centred_sums(self, gaussians: Gaussians, points: np.ndarray, weights: np.ndarray) -> Sums:
+        deviations = gaussians.deviations(points)
+        terms = gaussians.log_terms(deviations)
+        sums = self._discount(terms, gaussians.log_peaks[..., None], weights)
+        weighted = deviations * terms[..., None, :]
+        return [*sums, weighted.sum(axis=-1), self.algebra.scatter(weighted, deviations)]
+
+    def _discount(self, terms: np.ndarray, peaks: np.ndarray, weights: np.ndarray) -> Sums:
+        """Overwrite a normal's log terms with the nodes' weights. Return objectives and shares."""
+        stretches = np.maximum(peaks - terms, 0)
+        stretches += self._dof / 2
+        stretches /= self._power
+        np.log(stretches, out=terms)
+        terms *= -self._power
+        terms += peaks
+        log_density = normalise(terms, weights, least=_LEAST_SINGLE_LOG)
+        shares = terms.sum(axis=-1)
+        terms /= stretches
+        offset = self._log_peak - self._power * np.log(2 * self._power / self._dof)
+        return [log_density.astype(np.float64) @ weights + offset * weights.sum(), shares]
+
+
 class LaplaceExpectation(Expectation):
     """The local Laplace objective, with its gradient written as moments.
 
@@ -194,9 +261,9 @@ class LaplaceExpectation(Expectation):
         )
         shares = laplace.by_log_terms * weights
         weighted = deviations * shares[..., None, :]
-        pulls = laplace.by_gradients * weights
-        cross = algebra.scatter(weighted / 2 + pulls, deviations)
+        slopes = laplace.by_gradients * weights
+        cross = algebra.scatter(weighted / 2 + slopes, deviations)
         spread = algebra.per_matrix(2 * laplace.by_laplacians @ weights)
         second = cross + algebra.transpose(cross) + spread * algebra.identity(len(points))
-        first = (weighted + pulls).sum(axis=-1)
+        first = (weighted + slopes).sum(axis=-1)
         return [laplace.value @ weights, shares.sum(axis=-1), first, second]

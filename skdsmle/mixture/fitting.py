@@ -12,25 +12,23 @@ from numpy.typing import ArrayLike
 from skdsmle.core.algebra import Full
 from skdsmle.core.weights import Weights
 from skdsmle.distributions.mixture import Mixture
-from skdsmle.mixture.bandwidth import (
-    BLURRED,
-    Widths,
-    first_h,
-    measure_widths,
-    narrowed,
-    search_ridge,
-    settled,
-    variance_floors,
-)
-from skdsmle.mixture.climb import climb
-from skdsmle.mixture.em import Model
-from skdsmle.mixture.search import Candidates, find_candidates
+from skdsmle.mixture import bandwidth
+from skdsmle.mixture.climb import automatic_tol, climb
+from skdsmle.mixture.em import Estimates, Model
+from skdsmle.mixture.prior import Prior
+from skdsmle.mixture.search import Search, find_optima
+from skdsmle.mixture.selection import find_path
 from skdsmle.mixture.settings import Settings
 from skdsmle.smoothing.kernel import Kernel, Scale
 from skdsmle.smoothing.nodes import Nodes, make_nodes
 
-_MANY_ROWS = 10_000
-_COLLAPSED = 1e-9  # at h = 0, the multiple of the automatic kernel that counts as no variance
+_NO_VARIANCE = 1e-8  # at h = 0, the multiple of the automatic kernel that counts as none
+_COLLAPSED = 2  # a variance under so many times that is at its floor
+_COLLAPSE_PENALTY = 1e3  # per row, so that a collapse loses to any other fit
+_HIDDEN_VARIANCE = 0.1  # of the search's kernel, at which a variance that it hid starts
+_NARROW = 0.005  # of the local variance: draws from such a kernel add as little to the fit's error
+_DEFINITE = 1e-13  # of its variances, which keeps a very wide component positive definite
+_MANY_ROWS = 8000  # on fewer, a second draw costs little
 
 
 class CollapseError(ValueError):
@@ -42,9 +40,25 @@ class Fit:
     """An unsmoothed mixture on all columns, in the data's units. At h = 0 `kernel` is None."""
 
     mixture: Mixture
+    dof: float
     kernel: Kernel | None
     trace: np.ndarray
     converged: bool
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Smoothed mixtures to climb from, best first, in the coordinates of `kernel`.
+
+    They were found on `n_nodes` nodes. `log_evidence` serves to compare numbers of components.
+    A user's covariances are `as_reported`, and so as wide as the prior predicts.
+    """
+
+    kernel: Kernel
+    estimates: Estimates
+    n_nodes: float
+    log_evidence: float = np.nan
+    as_reported: bool = False
 
 
 @dataclass
@@ -54,43 +68,61 @@ class Fitter:
     scale: Scale
     weights: Weights
     settings: Settings
-    _searches: dict[int, tuple[Candidates, Widths]] = field(default_factory=dict)
-    _paths: dict[int, Candidates] = field(default_factory=dict)
+    _latest: dict[int, Candidates] = field(default_factory=dict)
     _last_nodes: dict[tuple, Nodes] = field(default_factory=dict)
+
+    @cached_property
+    def candidates(self) -> dict[int, Candidates]:
+        """The search's result for each number of components that it tried."""
+        kernel = self.scale.kernel(bandwidth.first_h(len(self.scale.local)))
+        first = found = self._search(kernel, None)
+        for _ in range(bandwidth.MOST_NARROWINGS):
+            best = max(found.values(), key=lambda candidates: candidates.log_evidence)
+            if (width := self._least_width(best)) >= bandwidth.BLURRED or self._is_started:
+                return found
+            kernel = self.scale.kernel(bandwidth.narrowed(kernel.h, width))
+            found = self._search(kernel, self._transfer(best, kernel, smoothed=True))
+        # A component that is flat under every kernel is a collapse, which the first one prevents.
+        return first
+
+    @cached_property
+    def unshrunk(self) -> "Fitter":
+        """The fitter of the same data with no prior."""
+        return Fitter(self.scale, self.weights, replace(self.settings, shrinkage=0.0))
 
     def fit(self, n_components: int, h: float | None, kernel_scale: str | ArrayLike) -> Fit:
         """Fit at `h`, or at the automatic value if it is None."""
-        if n_components not in self._searches:
-            self._searches[n_components] = self._search(n_components)
-        candidates, widths = self._searches[n_components]
-        if h is not None:
-            start = self._paths.get(n_components, candidates) if h else candidates
-            fit, best = self._fit_under(self.scale.kernel_or_none(h, kernel_scale), start)
-            if fit.kernel and fit.converged and len(candidates.mixtures.weights) == 1:
-                # With no rival optimum, the next h can start from this fit on all the nodes.
-                self._paths[n_components] = Candidates(
-                    fit.kernel, best[None], best, np.inf, self._n_rows
-                )
-            return fit
+        candidates = self.candidates[n_components]
+        if h is None:
+            return self._fit_clear(candidates, kernel_scale)
+        kernel = self.scale.kernel_or_none(h, kernel_scale)
+        if kernel is None:
+            frame = replace(
+                candidates.kernel,
+                covariance=_NO_VARIANCE * candidates.kernel.covariance,
+                relative_size=_NO_VARIANCE * candidates.kernel.relative_size,
+            )
+            return self._fit_under(frame, candidates, smoothed=False)[0]
+        fit, best = self._fit_under(kernel, self._latest.get(n_components, candidates))
+        if fit.converged and len(candidates.estimates.mixtures) == 1:
+            # With no rival optimum, the next h can start from this fit on all the nodes.
+            self._latest[n_components] = best
+        return fit
 
-        def attempt(h: float) -> tuple[Fit, Widths]:
-            kernel = self.scale.kernel(self.scale.equivalent_h(h, kernel_scale), kernel_scale)
-            fit, best = self._fit_under(kernel, candidates)
-            unrounded = self.scale.unrounded(kernel.h, kernel_scale)
-            return fit, measure_widths(best, self._algebra, kernel, unrounded, self._n_rows)
-
-        return settled(candidates.kernel.h, widths, self._n_rows, attempt)
-
-    @cached_property
-    def for_counting(self) -> "Fitter":
-        """On many rows, a fitter that resolves only gains near what BIC asks of a component.
-
-        A needless component converges slowly, and would take most of the time.
-        """
-        if len(self.scale.rows) < _MANY_ROWS or len(self.scale.local) < 3:
-            return self
-        price = np.log(self._n_rows) / 2 / self._n_rows
-        return Fitter(self.scale, self.weights, replace(self.settings, slack=price / 100))
+    def _fit_clear(self, candidates: Candidates, kernel_scale: str | ArrayLike) -> Fit:
+        """Fit under a kernel that is narrow beside every component."""
+        h, width = candidates.kernel.h, self._least_width(candidates)
+        if width >= bandwidth.BLURRED and not self._is_started:
+            h = bandwidth.narrowed(h, width)
+        h, fits = self.scale.equivalent_h(h, kernel_scale), []
+        for _ in range(1 + bandwidth.MOST_NARROWINGS):
+            fit, candidates = self._fit_under(self.scale.kernel(h, kernel_scale), candidates)
+            width = self._least_width(candidates, kernel_scale)
+            if width >= bandwidth.TOLERABLE or not fit.converged:
+                return fit
+            h = bandwidth.narrowed(h, width)
+            fits.append(fit)
+        return fits[0]
 
     @property
     def _n_rows(self) -> float:
@@ -104,121 +136,177 @@ class Fitter:
     def _identity(self) -> np.ndarray:
         return self._algebra.identity(len(self.scale.local))
 
-    def _model(self, n_components: int, kernel: Kernel, *, smoothed: bool = True) -> Model:
-        kind, fixed = self.settings.covariance_type, self.settings.fixed
-        fixed = fixed.whitened(kernel, kind.algebra, smoothed=smoothed)
-        return Model(n_components, len(kernel.covariance), kind, fixed, smoothed)
+    @property
+    def _is_started(self) -> bool:
+        """Whether the user gave every mean a starting value, which leaves nothing to search for."""
+        return len(self.settings.start.means) == self.settings.component_counts[0]
+
+    def _least_width(self, candidates: Candidates, kernel_scale: str | ArrayLike = "auto") -> float:
+        best, kernel = candidates.estimates.mixtures[0], candidates.kernel
+        return bandwidth.least_width(best, kernel, self.scale.unrounded(kernel.h, kernel_scale))
 
     def _nodes(self, kernel: Kernel, integration: str, n_draws: int | None = None) -> Nodes:
+        rows, variances = self.scale.rows, self._algebra.variances
+        is_narrow = (variances(kernel.covariance) < _NARROW * variances(self.scale.local)).all()
+        is_binned = len(kernel.covariance) <= bandwidth.GRID_COLUMNS
         key = (kernel.covariance.tobytes(), integration, n_draws)
+        if integration == "auto" and n_draws is None and is_narrow and not is_binned:
+            integration, n_draws = "monte_carlo", 1 if len(rows) > _MANY_ROWS else 2
         if key not in self._last_nodes:
             self._last_nodes.clear()
-            rows, rng = self.scale.rows, self.settings.rng(0)
+            # The automatic nodes are a rule of integration, which depends on the data alone.
+            rng = np.random.default_rng(0) if key[1] == "auto" else self.settings.rng(0)
+            points = kernel.whiten_rows(rows)
             self._last_nodes[key] = make_nodes(
-                kernel.whiten_rows(rows),
-                rows.weights,
-                kernel.relative_size,
-                rng,
-                integration,
-                n_draws,
+                points, rows.weights, kernel.relative_size, rng, integration, n_draws
             )
         return self._last_nodes[key]
 
-    def _search(self, n_components: int) -> tuple[Candidates, Widths]:
-        n_columns, kind = len(self.scale.local), self.settings.covariance_type
-        h = first_h(n_components, n_columns, self._n_rows)
-        ridge = search_ridge(kind, n_components, n_columns, self._n_rows)
-        if ridge and len(self.settings.start.means) < n_components:
-            return self._ridged_search(n_components, h, ridge), Widths(0.0, np.inf)
-        found: list[Candidates] = []
+    def _search(self, kernel: Kernel, known: Estimates | None) -> dict[int, Candidates]:
+        counts, nodes = self.settings.component_counts, self._nodes(kernel, "auto")
+        whole = Search(self.scale, kernel, self.settings, nodes, self._n_rows, known)
+        if self._is_started:
+            start = next(whole.samples()).from_means(counts[0])
+            as_reported = bool(self.settings.start.covariances)
+            return {counts[0]: Candidates(kernel, start, np.inf, as_reported=as_reported)}
+        if len(counts) == 1:
+            optima, search = find_optima(whole, counts[0])
+            path = {counts[0]: optima}
+        else:
+            path, search = find_path(whole)
+        n_nodes = len(search.nodes) if search.sampled else np.inf
+        found = {}
+        for count, optima in path.items():
+            log_evidence = self._n_rows * (optima.merit - kernel.log_volume)
+            lacks_rows = search.missing_rows(optima.model.weights(optima.points[:1]))[0] > 0
+            if lacks_rows and count > counts[0]:
+                log_evidence = -np.inf
+            found[count] = Candidates(kernel, optima.estimates, n_nodes, log_evidence)
+        return found
 
-        def attempt(h: float) -> tuple[Candidates, Widths]:
-            kernel = self.scale.kernel(h)
-            model = self._model(n_components, kernel)
-            if n_components == 1 and not self.settings.start:
-                local = kernel.whiten_covariance(self.scale.local) + self._identity
-                only = Mixture(np.ones(1), np.zeros((1, len(local))), local[None])
-                found.append(
-                    Candidates(kernel, only[None], only, len(self.scale.rows), self._n_rows)
-                )
-            else:
-                nodes = self._nodes(kernel, "auto")
-                known = self._transfer(found[-1], kernel, model) if found else None
-                found.append(
-                    find_candidates(model, kernel, nodes, self._n_rows, self.settings, known)
-                )
-            best, n_rows, unrounded = found[-1].best, found[-1].n_rows, self.scale.unrounded(h)
-            return found[-1], measure_widths(best, self._algebra, kernel, unrounded, n_rows)
-
-        return narrowed(h, BLURRED, attempt)
-
-    def _ridged_search(self, n_components: int, h: float, ridge: float) -> Candidates:
-        kernel = self.scale.kernel(h)
-        added = ridge * np.diag(np.diag(self.scale.local))
-        kernel = replace(kernel, covariance=kernel.covariance + added)
-        # So wide a kernel serves as a floor for the covariances alone: the rows stay unsmoothed.
-        model, nodes = self._model(n_components, kernel), self._nodes(kernel, "laplace")
-        found = find_candidates(model, kernel, nodes, self._n_rows, self.settings, None)
-        # A narrower kernel would rank the runners-up by chance again.
-        best = found.mixtures[:1]
-        return replace(found, mixtures=replace(best, covariances=best.covariances + self._identity))
-
-    def _fit_under(self, kernel: Kernel | None, candidates: Candidates) -> tuple[Fit, Mixture]:
-        """Return the fit, and the same mixture smoothed and whitened."""
-        frame = kernel or replace(
-            candidates.kernel, covariance=_COLLAPSED * candidates.kernel.covariance
+    def _model(self, n_components: int, frame: Kernel, *, smoothed: bool) -> Model:
+        settings, algebra, prior = self.settings, self._algebra, None
+        if settings.shrinkage:
+            # A weaker prior would be improper, so the rows count for more instead.
+            n_rows, strength = self._n_rows / min(settings.shrinkage, 1), max(settings.shrinkage, 1)
+            prior = Prior.under(frame, settings.covariance_type, n_rows, strength)
+        return Model(
+            n_components,
+            len(frame.covariance),
+            settings.covariance_type,
+            settings.fixed.whitened(frame, algebra, smoothed=smoothed),
+            prior,
+            settings.heavy,
+            frame.whiten_covariance(settings.reg_covar * self._identity),
         )
-        model = self._model(len(candidates.best.weights), frame, smoothed=kernel is not None)
-        integration = self.settings.integration
-        # For one component the Laplace objective is exact, and it takes the rows as they are.
-        if kernel is None or (integration == "auto" and model.n_components == 1):
+
+    def _fit_under(
+        self, frame: Kernel, candidates: Candidates, *, smoothed: bool = True
+    ) -> tuple[Fit, Candidates]:
+        """Fit in the coordinates of `frame`, which is the kernel if `smoothed`.
+
+        Also return the fit as the start of another.
+        """
+        settings, mixtures = self.settings, candidates.estimates.mixtures
+        model = self._model(mixtures.weights.shape[1], frame, smoothed=smoothed)
+        integration = settings.integration
+        # For one normal the Laplace objective is exact, and it takes the rows as they are.
+        is_one_normal = model.n_components == 1 and not model.heavy
+        if not smoothed or (integration == "auto" and is_one_normal):
             integration = "laplace"
-        ascent = climb(
+        nodes, tol = self._nodes(frame, integration, settings.n_draws), settings.tol
+        if tol is None:
+            tol = automatic_tol(model, len(nodes), self._n_rows, frame.relative_size)
+
+        def penalty(points: np.ndarray) -> np.ndarray:
+            if smoothed:
+                return np.zeros(len(points))
+            # Without a kernel, a collapse has an infinite likelihood.
+            return _COLLAPSE_PENALTY * self._is_collapsed(model.unpack(points).mixtures)
+
+        widening = self._predictive_factors(mixtures, model) if candidates.as_reported else 1.0
+        starts = self._transfer(candidates, frame, smoothed=smoothed, widening=widening)
+        maximiser = climb(
             model,
-            self._nodes(frame, integration, self.settings.n_draws),
-            self._transfer(candidates, frame, model),
-            self.settings,
-            n_rows=self._n_rows,
+            nodes,
+            starts,
+            settings,
+            tol=tol,
             searched_nodes=candidates.n_nodes,
-            laplace=model.smoothed and integration == "laplace",
-            kernel_size=frame.relative_size,
+            laplace=smoothed and integration == "laplace",
+            penalty=penalty,
+            keep_rivals=not smoothed,
         )
-        if kernel is None and model.collapsed(ascent.points)[0]:
+        best = maximiser.estimates
+        if not smoothed and self._is_collapsed(best.mixtures)[0]:
             raise CollapseError(
                 "At h=0 a component collapsed onto too few distinct rows: the likelihood is "
                 "unbounded, and has no maximum near any start. Use h='auto' or fewer components."
             )
-        best, trace = model.unpack(ascent.points)[0], np.array(ascent.traces[0]) - frame.log_volume
-        return Fit(
-            self._unsmooth(best, frame, model), kernel, trace, bool(ascent.converged[0])
-        ), best
+        trace = maximiser.trace - frame.log_volume
+        if model.prior:
+            # The flat prior of the means needs a unit, which must not be the kernel's.
+            log_volume = model.n_columns * np.log(frame.relative_size) / 2
+            trace += model.n_components * log_volume / model.prior.n_rows
+        fit = Fit(
+            self._unsmooth(best.mixtures, frame, model, smoothed=smoothed),
+            float(best.dofs[0]),
+            frame if smoothed else None,
+            trace,
+            maximiser.converged,
+        )
+        return fit, Candidates(frame, best, np.inf)
 
-    def _transfer(self, candidates: Candidates, kernel: Kernel, model: Model) -> Mixture:
+    def _is_collapsed(self, mixtures: Mixture) -> np.ndarray:
+        """Whether each mixture has a free variance at or near the floor."""
+        is_free = ~self.settings.fixed.mask(mixtures.weights.shape[1])[2]
+        eigenvalues = self._algebra.eigenvalues(mixtures.covariances)[:, is_free]
+        return eigenvalues.min(axis=(-2, -1), initial=np.inf) < _COLLAPSED
+
+    def _transfer(
+        self,
+        candidates: Candidates,
+        kernel: Kernel,
+        *,
+        smoothed: bool,
+        widening: np.ndarray | float = 1.0,
+    ) -> Estimates:
         """Express the candidates under another kernel."""
-        source, mixtures = candidates.kernel, candidates.mixtures
-        means = kernel.whiten(source.unwhiten(mixtures.means.reshape(-1, model.n_columns).T))
-        own = mixtures.covariances - self._identity
-        if not self.settings.start.covariances:
+        source, mixtures = candidates.kernel, candidates.estimates.mixtures
+        means = kernel.whiten(source.unwhiten(np.vstack(list(mixtures.means)).T))
+        own = (mixtures.covariances - self._identity) / widening
+        if not candidates.as_reported:
             # A variance that the search's kernel hid would otherwise start as a collapse.
-            own = self._algebra.clip(own, 0.1)
+            own = self._algebra.clip(own, _HIDDEN_VARIANCE)
         own = kernel.whiten_covariance(source.unwhiten_covariance(own))
-        covariances = own + model.smoothed * self._identity
-        return Mixture(mixtures.weights, means.T.reshape(mixtures.means.shape), covariances)
+        covariances = own + smoothed * self._identity
+        moved = Mixture(mixtures.weights, means.T.reshape(mixtures.means.shape), covariances)
+        return Estimates(moved, candidates.estimates.dofs)
 
-    def _unsmooth(self, smoothed: Mixture, kernel: Kernel, model: Model) -> Mixture:
-        """Take the kernel out of a mixture, and return to the data's units and columns."""
-        algebra, columns = self._algebra, self.scale.columns
-        weights, covariances = smoothed.weights, smoothed.covariances
-        if model.smoothed:
-            floors = variance_floors(weights, model.covariance_type, self._n_rows)
-            covariances = algebra.clip(covariances - self._identity, floors)
-        covariances = kernel.unwhiten_covariance(covariances)
+    def _predictive_factors(self, mixtures: Mixture, model: Model) -> np.ndarray | float:
+        if model.prior is None:
+            return 1.0
+        return self._algebra.per_matrix(model.prior.predictive_factors(mixtures.weights))
+
+    def _unsmooth(
+        self, mixtures: Mixture, kernel: Kernel, model: Model, *, smoothed: bool
+    ) -> Mixture:
+        """Take the kernel out of a stack of one, and return to the data's units and columns."""
+        algebra, columns, settings = self._algebra, self.scale.columns, self.settings
+        covariances = mixtures.covariances - smoothed * self._identity
+        covariances = covariances * self._predictive_factors(mixtures, model)
+        if smoothed:
+            floors = bandwidth.variance_floors(
+                mixtures.weights, model.covariance_type, self._n_rows
+            )
+            covariances = algebra.clip(covariances, floors)
+        covariances = kernel.unwhiten_covariance(covariances[0])
         covariances = columns.restore_covariance(covariances, diagonal=algebra.diagonal)
         covariances = (covariances + algebra.transpose(covariances)) / 2
-        # The second term keeps a very wide component positive definite in float64.
-        ridge = self.scale.dropped_variances + 1e-13 * algebra.variances(covariances).max(axis=0)
+        ridge = settings.reg_covar or self.scale.dropped_variances
+        ridge = ridge + _DEFINITE * algebra.variances(covariances).max(axis=0)
         covariances += algebra.from_variances(np.where(self.scale.dropped_variances > 0, ridge, 0))
-        mixture = Mixture(weights, kernel.unwhiten(smoothed.means.T), covariances)
-        if self.settings.fixed or self.settings.start:
-            return self.settings.fixed.impose(mixture[None])[0]
+        mixture = Mixture(mixtures.weights[0], kernel.unwhiten(mixtures.means[0].T), covariances)
+        if settings.fixed or settings.start:
+            return settings.fixed.impose(mixture[None])[0]
         return mixture[np.argsort(mixture.means[:, columns.kept[0]], kind="stable")]

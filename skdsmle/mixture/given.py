@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
 from skdsmle.core.algebra import Full
@@ -16,6 +17,9 @@ from skdsmle.mixture.covariance_types import CovarianceType
 from skdsmle.smoothing.kernel import Kernel, is_positive_definite
 
 Values = dict[int, np.ndarray]
+
+_SUM_TOLERANCE = 1e-6  # lets through weights that were held as float32
+_LEAST_WEIGHT = 1e-12  # keeps every logarithm finite
 
 
 @dataclass(frozen=True)
@@ -62,8 +66,8 @@ class Given:
         covariances = mixtures.covariances.copy()
         if self.weights:
             weights[:, list(self.weights)] = 0
-            left = max(1 - sum(map(float, self.weights.values())), 1e-12)
-            weights *= left / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+            left = max(1 - sum(map(float, self.weights.values())), _LEAST_WEIGHT)
+            weights *= left / np.maximum(weights.sum(axis=1, keepdims=True), np.finfo(float).tiny)
         for target, values in [
             (weights, self.weights),
             (means, self.means),
@@ -79,7 +83,9 @@ class Given:
         # costs[mixture, label, component] is roughly the likelihood that the match would lose.
         costs = np.zeros((*shares.shape, shares.shape[1]))
         for label, weight in self.weights.items():
-            costs[:, label] += shares * np.log(shares / weight) - shares + weight
+            costs[:, label] += (
+                shares * np.log(shares / max(weight, _LEAST_WEIGHT)) - shares + weight
+            )
         for label, mean in self.means.items():
             distances = ((mixtures.means - mean) ** 2 / variances).sum(axis=-1)
             costs[:, label] += shares * np.log1p(distances) / 2
@@ -111,7 +117,7 @@ class Reader:
                 f"got {fixed!r}."
             )
         return Given(
-            self._weights(fixed.get("weights"), "fixed['weights']"),
+            self._weights(fixed.get("weights"), "fixed['weights']", zeros=False),
             self._by_component(fixed.get("means"), (self.n_columns,), "fixed['means']"),
             self._matrices(fixed.get("covariances"), "fixed['covariances']"),
         )
@@ -121,21 +127,34 @@ class Reader:
         inverse = self.covariance_type.algebra.inverse
         matrices = self._matrices(precisions, "precisions_init")
         return Given(
-            self._weights(weights, "weights_init"),
+            self._weights(weights, "weights_init", zeros=True),
             self._by_component(means, (self.n_columns,), "means_init"),
             {label: inverse(matrix) for label, matrix in matrices.items()},
         )
 
-    def _weights(self, given: Any, name: str) -> Values:
+    def mixture(self, weights: ArrayLike, means: ArrayLike, covariances: ArrayLike) -> Mixture:
+        """Read all the parameters of a mixture."""
+        groups = [
+            self._weights(weights, "weights", zeros=True),
+            self._by_component(means, (self.n_columns,), "means"),
+            self._matrices(covariances, "covariances"),
+        ]
+        if any(len(group) < self.n_components for group in groups):
+            raise ValueError("weights, means and covariances must each cover every component.")
+        labels = range(self.n_components)
+        return Mixture(*(np.array([group[label] for label in labels]) for group in groups))
+
+    def _weights(self, given: Any, name: str, *, zeros: bool) -> Values:
         weights = self._by_component(given, (), name)
         total = sum(map(float, weights.values()))
         complete = len(weights) == self.n_components
-        if any(weight <= 0 for weight in weights.values()) or (
-            abs(total - 1) > 1e-6 if complete else total >= 1
+        least = min(map(float, weights.values()), default=1)
+        if (least < 0 if zeros else least <= 0) or (
+            abs(total - 1) > _SUM_TOLERANCE if complete else total >= 1
         ):
             raise ValueError(
-                f"{name} must be positive and sum to 1, or to less if some are left out; "
-                f"got {given!r}."
+                f"{name} must be {'0 or more' if zeros else 'positive'} and sum to 1, or to less "
+                f"if some are left out; got {given!r}."
             )
         return weights
 

@@ -1,225 +1,326 @@
-"""The search for the best optimum, on few nodes: race many starts, then try to improve the best."""
+"""The search for the optimum with the highest evidence, on a sample of the nodes.
 
+A few partitions are raced, and the best is rearranged while that gains. The search always runs
+under the prior, which keeps it from the optima that chance makes on few rows.
+"""
+
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
+from skdsmle.core.algebra import Full, log_determinant
 from skdsmle.distributions.mixture import Mixture
-from skdsmle.mixture.em import Model
-from skdsmle.mixture.expectation import Expectation
+from skdsmle.mixture import tails
+from skdsmle.mixture.em import Estimates, Model
+from skdsmle.mixture.expectation import Expectation, StudentExpectation
 from skdsmle.mixture.given import Given
 from skdsmle.mixture.moves import Neighbourhood
+from skdsmle.mixture.prior import Prior
 from skdsmle.mixture.settings import Settings
-from skdsmle.mixture.starts import nearest, partitions
-from skdsmle.smoothing.kernel import Kernel
+from skdsmle.mixture.starts import Partitions, nearest
+from skdsmle.smoothing.kernel import Kernel, Scale
 from skdsmle.smoothing.nodes import Nodes
 from skdsmle.solvers.fixed_point import Ascent
 from skdsmle.solvers.multistart import race, ranked
 
 N_FINALISTS = 3
-GROWTH = 6  # of the number of nodes, from one stage to the next
-_MAX_ROUNDS = 60
+GROWTH = 6  # of the number of nodes, from one sample to the next
+_LEAST_NODES, _FIRST_NODES, _MOST_FIRST_NODES = 400, 2000, 50_000
+_NODES_PER_COMPONENT, _NODES_PER_PARAMETER = 100, 4
 _STACK = 2**22  # numbers in the responsibilities or the parameters of the starts raced at once
+_MOST_MOVES = 6
+_BUDGET = 1.2e6  # for one iteration of all the starts in a race, in the units of `Model.cost`
+_MOVES_BUDGET = 3 * _BUDGET  # for the same in each of the races that follow one another
+_MOST_ROUNDS, _HALVE_EVERY = 60, 6
+_FINEST = 0.1  # of log evidence, which is enough to rank optima
+SAMPLE_SLACK = 5  # times the resolution, on a sample whose last digits the next will change
+_WORTHWHILE = 3  # resolutions, under which a move has only found the same optimum again
+_CHANCE_MARGIN = 20  # of log-likelihood, for the best of many places that a component could take
+_EMPTY_PENALTY = 1e3  # of log evidence per missing row, more than emptying a component can gain
+_MOST_STUDENT_ROWS = 2 * _FIRST_NODES  # past which such tails are as good as normal
+_FAINT = 0.05  # of the prior, under which the pure maximiser is sought
+_CENTRINGS = 3
+_LEAST_ROWS = 0.5  # a component may hold a far row alone
+_LEAST_HEAVY_ROWS = 5  # and one more for each column, so that strays make no component
 
 
 @dataclass(frozen=True)
-class Candidates:
-    """Smoothed mixtures to climb from, best first, in the coordinates of `kernel`.
+class Optima:
+    """The solvers' vectors for one model, best first, and the log evidence per row of each."""
 
-    They were found on `n_nodes` nodes that stand for `n_rows` rows. `best` is the first of them
-    at its optimum.
-    """
-
-    kernel: Kernel
-    mixtures: Mixture
-    best: Mixture
-    n_nodes: float
-    n_rows: float
-
-
-@dataclass(frozen=True)
-class _Optima:
+    model: Model
     points: np.ndarray
     merits: np.ndarray
 
+    @property
+    def merit(self) -> float:
+        return float(self.merits[0])
 
-def find_candidates(
-    model: Model,
-    kernel: Kernel,
-    nodes: Nodes,
-    n_rows: float,
-    settings: Settings,
-    known: Mixture | None,
-) -> Candidates:
-    """Search on a sample of `nodes`, and on larger ones while a component is in doubt.
-
-    `known` mixtures, from an earlier search, take the place of fresh starts.
-    """
-    rng, start = settings.rng(1), settings.start.whitened(kernel, model.covariance_type.algebra)
-
-    def search_on(size: int) -> _Search:
-        sample = Nodes(*nodes.thinned(size, rng).arrays())
-        sample_rows = n_rows if len(nodes) <= size else min(n_rows, size)
-        return _Search(model, sample, sample_rows, sample_rows < n_rows, settings, rng)
-
-    size = first_size(model, n_rows)
-    search = search_on(size)
-    if len(start.means) == model.n_components:
-        starts = search.from_means(start | model.fixed)
-        best = model.unpack(search.race(model.pack(starts)).points)[0]
-        return Candidates(kernel, starts, best, len(nodes), search.n_rows)
-
-    method, given = settings.init_params, start | model.fixed
-    if known is None:
-        optima = search.from_partitions(kernel, settings.n_init or search.affordable, method, given)
-    else:
-        optima = search.race(model.pack(known))
-    optima, resolved = search.improve(optima)
-    while not resolved and search.sampled and GROWTH * size * model.n_components < _STACK:
-        size *= GROWTH
-        search = search_on(size)
-        # The optima so far may fit only the noise of the last sample, so one fresh start joins.
-        fresh = search.starts(
-            partitions(search.nodes, kernel, model.n_components, 1, method, rng), given
-        )
-        optima, resolved = search.improve(search.race(np.vstack([optima.points, fresh])))
-    mixtures = model.unpack(optima.points)
-    return Candidates(kernel, mixtures, mixtures[0], size, search.n_rows)
-
-
-def first_size(model: Model, n_rows: float) -> int:
-    """The number of nodes on which the starts are raced."""
-    enough = max(4 * model.n_components * model.component_size, 100 * model.n_components, 2000)
-    enough = max(enough, 10 * model.n_components * model.n_columns)
-    return int(min(enough, 50_000, max(2 * n_rows, 400)))
+    @property
+    def estimates(self) -> Estimates:
+        return self.model.unpack(self.points)
 
 
 @dataclass(frozen=True)
-class _Search:
-    """A search on `nodes`, which have no offsets and stand for `n_rows` rows."""
+class Search:
+    """A search on `nodes`, which stand for `n_rows` of the data's rows.
 
-    model: Model
+    `known` mixtures, from a search under another kernel, join the starts.
+    """
+
+    scale: Scale
+    kernel: Kernel
+    settings: Settings
     nodes: Nodes
     n_rows: float
-    sampled: bool
-    settings: Settings
-    rng: np.random.Generator
+    known: Estimates | None = None
+
+    def samples(self) -> Iterator["Search"]:
+        """The same search on growing samples, the first enough to tell the components apart."""
+        model = self.model(self.settings.typical_count)
+        size = max(_NODES_PER_PARAMETER * model.size, _NODES_PER_COMPONENT * model.n_components)
+        size = min(max(size, _FIRST_NODES), _MOST_FIRST_NODES)
+        # Few rows get an antithetic pair of nodes each, and very few get several pairs.
+        size = int(min(size, max(2 * self.n_rows, _LEAST_NODES)))
+        while True:
+            size = size if 2 * size < self.n_rows else max(size, int(np.ceil(self.n_rows)))
+            yield self._on_sample(size)
+            size *= GROWTH
+
+    def _on_sample(self, size: int) -> "Search":
+        # The sample is a rule of integration. With a fixed seed it depends on the data alone.
+        sample = Nodes(*self.nodes.thinned(size, np.random.default_rng(0)).arrays())
+        n_rows = self.n_rows if len(self.nodes) <= size else min(self.n_rows, size)
+        return replace(self, nodes=sample, n_rows=n_rows)
+
+    @property
+    def sampled(self) -> bool:
+        return self.n_rows < self.scale.rows.total
+
+    def can_grow(self, n_components: int) -> bool:
+        """Whether there is a larger sample, on which moves would still fit into memory."""
+        return self.sampled and GROWTH * len(self.nodes) * n_components < _STACK
+
+    def model(self, n_components: int) -> Model:
+        settings = self.settings
+        return Model(
+            n_components,
+            len(self.kernel.covariance),
+            settings.covariance_type,
+            settings.fixed.whitened(self.kernel, self._algebra),
+            self._prior,
+            settings.heavy,
+        )
+
+    def from_partitions(
+        self, n_components: int, others: Iterable[np.ndarray] = (), target: float = -np.inf
+    ) -> Optima:
+        """Race fresh partitions, and `others`."""
+        if n_components == 1:
+            return self.race(self.starts([np.ones((1, len(self.nodes)))]), 1)
+        settings, model = self.settings, self.model(n_components)
+        given = settings.start.whitened(self.kernel, self._algebra) | model.fixed
+        if self.known and self.known.mixtures.weights.shape[1] == n_components:
+            others = [*others, model.pack(self.known)]
+        partitions = self._partitions(n_components, settings.init_params, settings.rng(1))
+        # Without the prior there are more optima, and it takes more starts to find the highest.
+        wanted = self._partitions.n_metrics if settings.shrinkage else _MOST_MOVES
+        n_left, found = settings.n_init or min(wanted, self.n_moves(model)), []
+        while n_left > 0:
+            batch = list(islice(partitions, min(n_left, self._at_once(model))))
+            starts = np.vstack([self.starts(batch, given), *others])
+            found.append(self.race(starts, n_components, target))
+            n_left, others = n_left - len(batch), ()
+        return self.best(found)
+
+    def from_means(self, n_components: int) -> Estimates:
+        """Complete a start that gives every mean."""
+        model = self.model(n_components)
+        given = self.settings.start.whitened(self.kernel, self._algebra) | model.fixed
+        means = np.array([given.means[label] for label in range(n_components)])
+        hard = self._maximise([nearest(self.nodes.centres, means)], self._local)
+        # A rare cluster may have no node here, and must not start empty.
+        counts = hard.weights * self.n_rows + 1
+        mixtures = given.impose(replace(hard, weights=counts / counts.sum()))
+        return Estimates(mixtures, np.full(1, self.settings.first_dof))
+
+    def improved(self, optima: Optima) -> Optima:
+        """Merge and split while that gains."""
+        model = optima.model
+        affordable = max(int(_MOVES_BUDGET / model.cost(len(self.nodes))), 1)
+        for _ in range(min(model.n_components, affordable) if model.n_components > 1 else 0):
+            needed = optima.merit + _WORTHWHILE * self._tol(model)
+            neighbourhood, n_moves = self.neighbourhood(optima), self.n_moves(model)
+            # Where one move is all that can be afforded, it should do much.
+            moves = neighbourhood.rearranged(n_moves) if n_moves > 1 else neighbourhood.exchanged()
+            starts = self.moved(optima, moves)
+            # A near miss may yet win under another kernel, or without the prior.
+            target = needed - self._margin(model) * (self.settings.shrinkage == 0)
+            found = self.race(starts, model.n_components, target)
+            if found.merit > target:
+                optima = self.best([optima, found])
+            if found.merit <= needed:
+                break
+        return optima
+
+    def is_resolved(self, optima: Optima) -> bool:
+        """Whether every component gains more than the noise of this sample could."""
+        if optima.model.n_components == 1:
+            return True
+        return self.neighbourhood(optima).least_loss > self.chance_gain(optima.model)
+
+    def chance_gain(self, model: Model) -> float:
+        """More objective than a needless component gains: thrice its mean, and a margin."""
+        return (3 * model.component_size / 2 + _CHANCE_MARGIN) / self.n_rows
+
+    def n_moves(self, model: Model) -> int:
+        return int(np.clip(_BUDGET / model.cost(len(self.nodes)), 1, _MOST_MOVES))
+
+    def neighbourhood(self, optima: Optima) -> Neighbourhood:
+        estimates = optima.estimates
+        columns = self._columns if self.n_moves(optima.model) > 1 else None
+        return Neighbourhood(estimates.mixtures[0], estimates.dofs[0], self.nodes, columns)
+
+    def moved(self, optima: Optima, responsibilities: list[np.ndarray]) -> np.ndarray:
+        """Starts from the moves of the best optimum, under its own centre and tails."""
+        best = optima.estimates[:1]
+        precision = self._algebra.inverse(best.mixtures.covariances[0]).mean(axis=0)
+        centre = self._algebra.inverse(precision)
+        return self.starts(responsibilities, centre=centre, dof=best.dofs[0])
+
+    def starts(
+        self,
+        responsibilities: list[np.ndarray],
+        given: Given | None = None,
+        centre: np.ndarray | None = None,
+        dof: float = tails.FIRST_DOF,
+    ) -> np.ndarray:
+        """Turn responsibilities into the solvers' vectors, with any `given` values in place."""
+        model = self.model(len(responsibilities[0]))
+        mixtures = self._maximise(responsibilities, self._local if centre is None else centre)
+        if given := given or model.fixed:
+            labels = given.labels_for(mixtures, self._algebra)
+            mixtures = given.impose(mixtures[np.arange(len(labels))[:, None], labels])
+        return model.pack(Estimates(mixtures, np.full(len(mixtures), dof)))
+
+    def race(self, starts: np.ndarray, n_components: int, target: float = -np.inf) -> Optima:
+        """Climb from these vectors, and give up on those that cannot reach `target`."""
+        model = self.model(n_components)
+        tol = self._expectation.tol = self._tol(model)
+        ascent = Ascent(model.em_map(self._expectation), starts, tol)
+        merits = race(
+            ascent,
+            max_rounds=_MOST_ROUNDS,
+            margin=self._margin(model),
+            n_finalists=N_FINALISTS,
+            halve_every=_HALVE_EVERY,
+            penalty=lambda points: self.penalty(model.weights(points)),
+            target=target,
+        )
+        return Optima(model, ascent.points, merits)
+
+    def best(self, found: list[Optima]) -> Optima:
+        model, merits = found[0].model, np.concatenate([optima.merits for optima in found])
+        ranking = ranked(merits, self._tol(model))[:N_FINALISTS]
+        ranking = ranking[merits[ranking] >= merits.max() - self._margin(model)]
+        points = np.vstack([optima.points for optima in found])
+        return Optima(model, points[ranking], merits[ranking])
+
+    def penalty(self, weights: np.ndarray) -> np.ndarray:
+        """What to take from the objectives of a stack of mixtures, to rank them by evidence."""
+        occam_terms = self._prior.occam_terms(weights, self._log_spread)
+        return (_EMPTY_PENALTY * self.missing_rows(weights) - occam_terms) / self._prior.n_rows
+
+    def missing_rows(self, weights: np.ndarray) -> np.ndarray:
+        """How many of the data's rows the components lack, to count as components."""
+        least = _LEAST_HEAVY_ROWS + len(self._local) if self.settings.heavy else _LEAST_ROWS
+        return np.maximum(least - weights * self.scale.rows.total, 0).sum(axis=-1)
+
+    @property
+    def _algebra(self) -> Full:
+        return self.settings.covariance_type.algebra
+
+    @cached_property
+    def _prior(self) -> Prior:
+        settings, n_rows = self.settings, self.n_rows
+        if not settings.shrinkage and len(settings.component_counts) == 1:
+            n_rows /= _FAINT
+        return Prior.under(
+            self.kernel, settings.covariance_type, n_rows, max(settings.shrinkage, 1)
+        )
+
+    @cached_property
+    def _local(self) -> np.ndarray:
+        identity = self._algebra.identity(len(self.scale.local))
+        return self.kernel.whiten_covariance(self.scale.local) + identity
+
+    @cached_property
+    def _log_spread(self) -> float:
+        points, weights = self.nodes.centres, self.nodes.weights
+        deviations = points - (points @ weights)[:, None]
+        spread = self._algebra.scatter(deviations * weights, deviations)
+        # Few rows in many columns are flat, though the region of the means is not.
+        spread += self._local * len(points) / self.n_rows
+        return log_determinant(self._algebra.clip(spread))
+
+    @cached_property
+    def _columns(self) -> np.ndarray:
+        """The nodes in the data's columns, each in the units of the kernel."""
+        return self._algebra.apply(self._prior.to_columns, self.nodes.centres)
+
+    @cached_property
+    def _partitions(self) -> Partitions:
+        count = self.settings.typical_count
+        return Partitions(self.nodes, self._algebra, self._local, self._columns, count)
 
     @cached_property
     def _expectation(self) -> Expectation:
-        return self.model.expectation(self.nodes, self._tol, self.settings.n_threads)
+        """Under the prior, few rows are given the heaviest tails that they hardly tell from normal.
 
-    @property
-    def _tol(self) -> float:
-        noise = self.model.n_components * self.model.component_size if self.sampled else 0
-        tol = max(5e-3, 5e-4 * noise) / min(self.n_rows, 10 * len(self.nodes))
-        return max(tol, self.settings.slack * self.model.component_size)
+        Otherwise strays and skew would use up the components. The fit itself is then normal.
+        """
+        settings, n_rows = self.settings, self.scale.rows.total
+        if settings.shrinkage and not settings.heavy and n_rows <= _MOST_STUDENT_ROWS:
+            return StudentExpectation(self.nodes, self._algebra, 0.0, float(np.sqrt(n_rows)))
+        return self.model(1).expectation(self.nodes, 0.0, settings.n_threads)
 
-    @property
-    def _margin(self) -> float:
-        """How far behind an optimum may be here, and yet win on all the nodes."""
-        return min(0.3 / np.sqrt(self.n_rows), 5 * np.sqrt(self.model.component_size) / self.n_rows)
+    def _maximise(self, responsibilities: list[np.ndarray], centre: np.ndarray) -> Mixture:
+        free = replace(self.model(len(responsibilities[0])), fixed=Given())
+        moments = self._expectation.given(np.array(responsibilities))
+        algebra, centres = self._algebra, centre[None]
+        # A spike must draw the centre down with it, or it would start as a gentle hump.
+        for _ in range(_CENTRINGS):
+            mixtures = free.maximise(moments, centre, centres)[0]
+            centres = algebra.inverse(algebra.inverse(mixtures.covariances).mean(axis=1))
+        return mixtures
 
-    @property
-    def _at_once(self) -> int:
-        model = self.model
-        return max(
-            _STACK
-            // model.n_components
-            // max(
-                len(self.nodes), 8 * model.covariance_type.algebra.identity(model.n_columns).size
-            ),
-            1,
-        )
+    def _tol(self, model: Model) -> float:
+        resolution = max(model.resolution(len(self.nodes), self.n_rows), _FINEST)
+        return resolution * (SAMPLE_SLACK if self.sampled else 1) / self.n_rows
 
-    @property
-    def affordable(self) -> int:
-        """A number of starts: more where each costs little beside an iteration's overhead."""
-        model = self.model
-        cost = model.cost(len(self.nodes))
-        return int(
-            np.clip(
-                (80_000 if self.sampled else 200_000) / cost, 4, min(8 * model.n_components, 24)
-            )
-        )
+    def _margin(self, model: Model) -> float:
+        """How far an optimum may lag here, and yet win on all the nodes or without a prior."""
+        if not self.sampled and self.settings.shrinkage > 0:
+            return 0.0
+        return min(0.3 / np.sqrt(self.n_rows), 5 * np.sqrt(model.component_size) / self.n_rows)
 
-    def from_means(self, start: Given) -> Mixture:
-        """Complete a start that gives every mean."""
-        means = np.array([start.means[label] for label in range(self.model.n_components)])
-        hard = self._maximise(nearest(self.nodes.centres, means[None]))
-        # A rare cluster has few nodes here, so it borrows the shape of the others.
-        per_matrix = self.model.covariance_type.algebra.per_matrix
-        pooled = (per_matrix(hard.weights) * hard.covariances).sum(axis=1, keepdims=True)
-        counts = hard.weights * self.n_rows
-        own = per_matrix(counts / (counts + 2 * self.model.n_columns))
-        weights = (counts + 1) / (counts + 1).sum()
-        return start.impose(
-            Mixture(weights, hard.means, pooled + own * (hard.covariances - pooled))
-        )
+    def _at_once(self, model: Model) -> int:
+        covariance_size = self._local.size
+        return max(_STACK // model.n_components // max(len(self.nodes), 8 * covariance_size), 1)
 
-    def from_partitions(self, kernel: Kernel, n_starts: int, method: str, given: Given) -> _Optima:
-        found = []
-        for done in range(0, n_starts, self._at_once):
-            count = min(self._at_once, n_starts - done)
-            labels = partitions(
-                self.nodes, kernel, self.model.n_components, count, method, self.rng
-            )
-            found.append(self.race(self.starts(labels, given)))
-        return self._best(found)
 
-    def improve(self, optima: _Optima) -> tuple[_Optima, bool]:
-        """Merge and split while that gains. Also say whether chance could explain no component."""
-        model = self.model
-        n_moves = min(self.affordable * 2 // 3, self._at_once)
-        # Many components in several columns leave more optima than one round of moves can visit.
-        patience = 1 if min(model.n_components, model.n_columns) < 3 or n_moves < 4 else 2
-        failures, moves = 0, self._neighbourhood(optima)
-        for _ in range(3 * model.n_components):
-            needed = optima.merits[0] + 20 * self._tol
-            labels = moves.at_random(n_moves, self.rng) if failures else moves.best(n_moves)
-            # On all the rows, a near miss may yet win under the final kernel.
-            target = needed if self.sampled else needed - self._margin
-            found = self.race(self.starts(labels, model.fixed), target)
-            if found.merits[0] > target:
-                optima = self._best([optima, found])
-            if found.merits[0] > needed:
-                failures, moves = 0, self._neighbourhood(optima)
-            elif (failures := failures + 1) == patience:
-                break
-        return optima, moves.least_loss * self.n_rows > 1.5 * model.component_size + 20
-
-    def race(self, starts: np.ndarray, target: float = -np.inf) -> _Optima:
-        ascent = Ascent(self.model.em_map(self._expectation), starts, self._tol)
-        merits = race(
-            ascent,
-            max_rounds=_MAX_ROUNDS,
-            margin=self._margin,
-            n_finalists=N_FINALISTS,
-            halve_every=6,
-            penalty=lambda points: self.model.handicap(points, self.n_rows, sampled=self.sampled),
-            target=target,
-        )
-        return _Optima(ascent.points, merits)
-
-    def _neighbourhood(self, optima: _Optima) -> Neighbourhood:
-        best, algebra = self.model.unpack(optima.points)[0], self.model.covariance_type.algebra
-        return Neighbourhood(best, algebra, self.nodes, self.rng)
-
-    def _maximise(self, responsibilities: np.ndarray) -> Mixture:
-        identity = self.model.covariance_type.algebra.identity(self.model.n_columns)
-        free = replace(self.model, fixed=Given())
-        return free.maximise(self._expectation.given(responsibilities), identity)
-
-    def starts(self, responsibilities: np.ndarray, given: Given) -> np.ndarray:
-        mixtures = self._maximise(responsibilities)
-        if given:
-            labels = given.labels_for(mixtures, self.model.covariance_type.algebra)
-            mixtures = given.impose(mixtures[np.arange(len(labels))[:, None], labels])
-        return self.model.pack(mixtures)
-
-    def _best(self, found: list[_Optima]) -> _Optima:
-        merits = np.concatenate([optima.merits for optima in found])
-        ranking = ranked(merits, self._tol)[:N_FINALISTS]
-        ranking = ranking[merits[ranking] >= merits.max() - self._margin]
-        return _Optima(np.vstack([optima.points for optima in found])[ranking], merits[ranking])
+def find_optima(whole: Search, n_components: int) -> tuple[Optima, Search]:
+    """Search the first sample, and larger ones while a component could be chance."""
+    samples = whole.samples()
+    search = next(samples)
+    optima = search.improved(search.from_partitions(n_components))
+    while search.can_grow(n_components) and not search.is_resolved(optima):
+        search = next(samples)
+        optima = search.race(optima.points, n_components)
+        if search.is_resolved(optima):
+            break
+        optima = search.improved(optima)
+    return optima, search

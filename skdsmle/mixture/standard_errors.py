@@ -13,7 +13,7 @@ from scipy.special import ndtri
 
 from skdsmle.core.rows import Rows, slices
 from skdsmle.core.weights import Weights
-from skdsmle.distributions.gaussians import Gaussians, normalise
+from skdsmle.distributions.gaussians import Gaussians
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.inference import Summary
 from skdsmle.inference.sandwich import (
@@ -25,12 +25,17 @@ from skdsmle.inference.sandwich import (
 from skdsmle.inference.summary import check_variances
 from skdsmle.mixture.bandwidth import variance_floors
 from skdsmle.mixture.layout import Layout
+from skdsmle.mixture.ridges import Ridges, bent_weights
+from skdsmle.mixture.scores import scores
+from skdsmle.mixture.tails import expanded
 from skdsmle.smoothing.nodes import Nodes, monte_carlo_nodes, sigma_point_nodes
 from skdsmle.smoothing.sobol import sobol_levels
 
 MAX_PARAMETERS = 3000
 _MAX_SIGMA_COLUMNS = 15
 _WORK = 2**30  # draws times squared parameters, where that leaves enough draws
+_RIDGE_WORK = 2**15  # the same along a ridge, where the information only steers
+_MOST_RIDGE_WORK = 2e5  # ridges times squared parameters, which take a few seconds
 _LEAST_SAMPLED = 10_000  # rows, which give a design effect to a few percent
 
 
@@ -66,6 +71,7 @@ def summarise(
         layout.ranges(),
         alpha,
     )
+    _widen_along_ridges(summary, mixture, layout, kernel_covariance, n_rows)
     # A variance that is reported at its floor may be anything below it.
     floors = algebra.per_matrix(variance_floors(mixture.weights, layout.covariance_type, n_rows))
     at_floor = summary.estimate < 1.001 * layout.values(
@@ -73,6 +79,24 @@ def summarise(
     )
     summary.lower[at_floor & (np.array(layout.ranges()) == "positive")] = 0
     return summary
+
+
+def _widen_along_ridges(
+    summary: Summary, mixture: Mixture, layout: Layout, kernel: np.ndarray, n_rows: float
+) -> None:
+    n_weights, size = len(layout.weights), layout.n_parameters
+    bent = bent_weights(summary.estimate[:n_weights], summary.std_error[:n_weights] ** 2, n_rows)
+    if not len(bent) or len(bent) * size**2 > _MOST_RIDGE_WORK:
+        return
+    mixture, kernel = _on_kept(mixture, kernel, layout)
+    layout = replace(layout, kept_columns=np.arange(len(kernel)))
+    points, shares = _draws(expanded(mixture, layout.dof).widened(kernel), size, _RIDGE_WORK)
+    ridges = Ridges(mixture, layout, kernel, n_rows, points, shares, _jacobian(layout))
+    lower, upper = ridges.reach(bent, -ndtri(summary.alpha / 2))
+    ranges = np.array(layout.ranges())
+    np.minimum(summary.lower, lower.clip(np.where(ranges == "real", -np.inf, 0)), out=summary.lower)
+    upper = upper.clip(max=np.where(ranges == "proportion", 1, np.inf))
+    np.maximum(summary.upper, upper, out=summary.upper)
 
 
 def sampling_covariance(
@@ -98,34 +122,24 @@ def _covariance(
     n_rows: float,
     sample: tuple[Rows, Weights] | None = None,
 ) -> np.ndarray:
-    algebra, size, kept = layout.covariance_type.algebra, layout.n_parameters, layout.kept_columns
-    mixture, kernel = mixture.marginal(kept), kernel[np.ix_(*[kept] * len(algebra.axes))]
-    smoothed = Gaussians.factor(replace(mixture, covariances=mixture.covariances + kernel), algebra)
-    normals = _normals(len(mixture.weights), len(kernel), size)
-
-    def about_means(covariances: np.ndarray) -> np.ndarray:
-        points = mixture.means[..., None] + algebra.apply(algebra.root(covariances), normals)
-        return np.hstack(list(points))
-
-    shares = np.repeat(mixture.weights / normals.shape[1], normals.shape[1])
-    points, bread = about_means(smoothed.mixture.covariances), np.zeros((size, size))
+    size, jacobian = layout.n_parameters, _jacobian(layout)
+    mixture, kernel = _on_kept(mixture, kernel, layout)
+    normals = expanded(mixture, layout.dof)
+    smoothed = Gaussians.factor(normals.widened(kernel), normals.algebra)
+    (points, shares), bread = _draws(smoothed.mixture, size, _WORK), np.zeros((size, size))
     for block in slices(len(shares), max(size // 16, 1)):
         slopes = scores(smoothed, layout, points[:, block])
         bread += slopes * shares[block] @ slopes.T
-    # The last free weight is one less the others.
-    n_weights = len(layout.weights)
-    summed = np.r_[np.eye(n_weights - 1), -np.ones((1, n_weights - 1))] if n_weights else np.eye(0)
-    jacobian = block_diag(summed, np.eye(size - summed.shape[1]))
 
     def under(points: np.ndarray, weights: Weights) -> np.ndarray:
         meat = _meat(smoothed, layout, kernel, points, weights) / n_rows
         return transform_covariance(sandwich(bread, meat, n_rows), jacobian)
 
-    modelled = under(about_means(mixture.covariances), Weights.frequencies(n_rows * shares))
+    modelled = under(_draws(normals, size, _WORK)[0], Weights.frequencies(n_rows * shares))
     if sample is None:
         return modelled
     picks, weights = sample[1].thinned(max(len(shares), _LEAST_SAMPLED))
-    points = sample[0].values().T[kept][:, picks]
+    points = sample[0].values().T[layout.kept_columns][:, picks]
     as_frequencies = under(points, Weights.frequencies(weights.values))
     return matched_to_model(under(points, weights), np.diag(as_frequencies), np.diag(modelled))
 
@@ -146,13 +160,28 @@ def _meat(
     return meat
 
 
-def _normals(n_components: int, n_columns: int, n_parameters: int) -> np.ndarray:
-    """Standard normal Sobol points for each component, enough to fill the information matrix."""
-    size = max(n_parameters, 1)
-    wanted = max(min(_WORK / size**2 / n_components, 2**12), 12 * size / n_components, 512)
-    normals = ndtri(sobol_levels(n_columns, wanted)).T
-    normals -= normals.mean(axis=1, keepdims=True)
-    return normals / normals.std(axis=1, keepdims=True)
+def _on_kept(mixture: Mixture, kernel: np.ndarray, layout: Layout) -> tuple[Mixture, np.ndarray]:
+    kept = layout.kept_columns
+    return mixture.marginal(kept), kernel[np.ix_(*[kept] * kernel.ndim)]
+
+
+def _jacobian(layout: Layout) -> np.ndarray:
+    """From the parameters that have scores to all: the last free weight is one less the others."""
+    n_weights = len(layout.weights)
+    summed = np.r_[np.eye(n_weights - 1), -np.ones((1, n_weights - 1))] if n_weights else np.eye(0)
+    return block_diag(summed, np.eye(layout.n_parameters - summed.shape[1]))
+
+
+def _draws(normals: Mixture, n_parameters: int, work: int) -> tuple[np.ndarray, np.ndarray]:
+    """Sobol points from each normal, enough to fill the information matrix, and their shares."""
+    size, (count, n_columns), algebra = max(n_parameters, 1), normals.means.shape, normals.algebra
+    wanted = max(min(work / size**2 / count, 2**12), 12 * size / count, 512)
+    standard = ndtri(sobol_levels(n_columns, wanted)).T
+    standard -= standard.mean(axis=1, keepdims=True)
+    standard /= standard.std(axis=1, keepdims=True)
+    points = normals.means[..., None] + algebra.apply(algebra.root(normals.covariances), standard)
+    n_draws = standard.shape[1]
+    return np.hstack(list(points)), np.repeat(normals.weights / n_draws, n_draws)
 
 
 def _kernel_rule(points: np.ndarray, smoothed: Gaussians, kernel: np.ndarray) -> Nodes:
@@ -164,32 +193,3 @@ def _kernel_rule(points: np.ndarray, smoothed: Gaussians, kernel: np.ndarray) ->
     if share < 0.1 or len(points) > _MAX_SIGMA_COLUMNS:
         return monte_carlo_nodes(centres, ones, 2 if share < 0.1 else 32, rng)
     return sigma_point_nodes(centres, ones, rng)
-
-
-def scores(gaussians: Gaussians, layout: Layout, points: np.ndarray) -> np.ndarray:
-    """The gradient of the log density in the free parameters, with a column for each point."""
-    algebra, kind = gaussians.algebra, layout.covariance_type
-    deviations = gaussians.deviations(points)
-    responsibilities = gaussians.log_terms(deviations)
-    normalise(responsibilities, least=-100.0)
-    by_weights = responsibilities[layout.weights] / gaussians.mixture.weights[layout.weights, None]
-    pulls = algebra.apply(gaussians.precisions, deviations)
-    by_means = pulls * responsibilities[:, None]
-
-    if kind.shape == "full":
-        rows, columns = layout.entries
-        by_covariances = pulls[:, rows] * pulls[:, columns]
-        by_covariances -= gaussians.precisions[:, rows, columns, None]
-        by_covariances[:, rows == columns] /= 2
-    else:
-        by_covariances = (pulls**2 - gaussians.precisions[..., None]) / 2
-    by_covariances *= responsibilities[:, None]
-    if kind.tied or kind.shape == "spherical":
-        by_covariances = by_covariances.sum(axis=0 if kind.tied else 1, keepdims=True)
-    return np.vstack(
-        [
-            by_weights[:-1] - by_weights[-1:],
-            by_means[layout.means].reshape(-1, points.shape[1]),
-            by_covariances[layout.covariances].reshape(-1, points.shape[1]),
-        ]
-    )

@@ -1,98 +1,132 @@
-"""Starting partitions of the nodes, as responsibilities of shape (starts, components, nodes)."""
+"""Starting partitions of the nodes, as responsibilities of shape (components, nodes)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
 
 import numpy as np
+from scipy.cluster.hierarchy import fcluster, linkage
+from sklearn.cluster import kmeans_plusplus
 
-from skdsmle.smoothing.kernel import Kernel
+from skdsmle.core.algebra import Full
+from skdsmle.core.rows import slices, systematic_sample
 from skdsmle.smoothing.nodes import Nodes
 
 INIT_PARAMS = ("auto", "kmeans", "k-means++", "random", "random_from_data")
-_LLOYD_STEPS = 8
+_MOST_LLOYD_STEPS = 20
+_SETTLED = 2e-3  # the share of the weight that still changes sides when k-means gives way to EM
+_LEAST_LEAVES = 256  # of Ward's tree, which costs their square
+_LEAVES_PER_COMPONENT = 24
+_MOST_LEAVES = 2048
+_SINGLE_REACH = 300  # sds from the origin, within which single precision tells the nearest centre
+_ROUNDING = 1e-9  # keeps every rank under 1
 
 
-def partitions(
-    nodes: Nodes,
-    kernel: Kernel,
-    n_components: int,
-    n_starts: int,
-    method: str,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Make `n_starts` partitions by `method`; "auto" mixes seedings and metrics."""
-    points, weights = nodes.centres, nodes.weights
-    if method == "random":
-        return rng.dirichlet(np.ones(n_components), (n_starts, len(weights))).transpose(0, 2, 1)
-    views = [points]
-    if not kernel.diagonal and len(points) > 1:
-        # Whitening hides clusters that show as correlation; standardising hides those behind it.
-        views.insert(0, kernel.root / np.sqrt(np.diag(kernel.covariance))[:, None] @ points)
-    greedy, n_steps = method != "random_from_data", _LLOYD_STEPS * (method in {"auto", "kmeans"})
-    stacks = []
-    for place, view in enumerate(views[:n_starts]):
-        count = len(range(place, n_starts, len(views)))
-        n_trials = np.full(count, 2 + int(np.log(n_components)) if greedy else 0)
-        steps = np.full(count, n_steps)
+@dataclass(frozen=True)
+class Partitions:
+    """Partitions of nodes that have no offsets, in three metrics.
+
+    Whitening by the covariance within clusters, `local`, hides clusters that show as correlation.
+    Standardising the `columns` of the data hides those behind it. The columns'
+    ranks lose the gaps, but are not led by long tails.
+    """
+
+    nodes: Nodes
+    algebra: Full
+    local: np.ndarray
+    columns: np.ndarray
+    typical_count: int
+    _views: dict[int, np.ndarray] = field(default_factory=dict)
+    _trees: dict[int, np.ndarray] = field(default_factory=dict)
+
+    def __call__(
+        self, n_components: int, method: str, rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        """Yield partitions without end. Under "auto", the first in each metric is Ward's."""
+        weights = self.nodes.weights
         if method == "auto":
-            # k-means leads most seeds to one partition, so every second start goes without it.
-            n_trials[1::2], steps[1::2] = 0, 0
-        seeds = _seeds(view, weights, n_components, n_trials, rng)
-        stacks.append(_lloyd(view, weights, seeds, steps))
-    return np.concatenate(stacks)
+            for metric in range(self.n_metrics):
+                view = self._view(metric)
+                if metric not in self._trees:
+                    self._trees[metric] = linkage(view.T[self._leaves], "ward")
+                labels = fcluster(self._trees[metric], n_components, "maxclust") - 1
+                members = labels == np.arange(n_components)[:, None]
+                sizes = np.maximum(members.sum(axis=1, keepdims=True), 1)
+                yield _lloyd(view, weights, members @ view.T[self._leaves] / sizes)
+        for turn in count():
+            view = self._view(turn % self.n_metrics)
+            if method == "random":
+                yield rng.dirichlet(np.ones(n_components), len(weights)).T
+            elif method == "random_from_data":
+                yield nearest(view, rng.choice(view.T, n_components, p=weights / weights.sum()))
+            else:
+                seeds, _ = kmeans_plusplus(
+                    view.T, n_components, sample_weight=weights, random_state=rng.integers(2**32)
+                )
+                yield (
+                    nearest(view, seeds) if method == "k-means++" else _lloyd(view, weights, seeds)
+                )
+
+    @property
+    def n_metrics(self) -> int:
+        return 3 if len(self.columns) > 1 else 1
+
+    def _view(self, metric: int) -> np.ndarray:
+        """The nodes in the coordinates of one metric."""
+        if metric not in self._views:
+            algebra, weights = self.algebra, self.nodes.weights
+            if metric == 0:
+                columns = self.columns - (self.columns @ weights)[:, None]
+                view = columns / np.sqrt(columns**2 @ weights)[:, None]
+            elif metric == 1:
+                view = algebra.apply(algebra.inverse(algebra.root(self.local)), self.nodes.centres)
+            else:
+                view = ranks(self.columns, weights)
+            self._views[metric] = view
+        return self._views[metric]
+
+    @cached_property
+    def _leaves(self) -> np.ndarray:
+        """A sample of the nodes, with the outermost in each coordinate."""
+        points, weights = self.nodes.centres, self.nodes.weights
+        size = np.clip(_LEAVES_PER_COMPONENT * self.typical_count, _LEAST_LEAVES, _MOST_LEAVES)
+        picks = systematic_sample(np.cumsum(weights), max(size, 4 * self.typical_count))[0]
+        return np.unique(np.r_[picks, points.argmin(axis=1), points.argmax(axis=1)])
+
+
+def ranks(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The share of the weight that lies below each value in its column."""
+    order, result = np.argsort(columns, axis=1), np.empty_like(columns)
+    ordered = weights[order] / (weights.sum() * (1 + _ROUNDING))
+    np.put_along_axis(result, order, np.cumsum(ordered, axis=1) - ordered / 2, axis=1)
+    return result
 
 
 def nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """Give each point to its nearest centre, or in equal parts to several that coincide."""
     closeness = centres @ points
-    closeness -= np.vecdot(centres, centres)[..., None] / 2
-    labels = (closeness == closeness.max(axis=-2, keepdims=True)).astype(points.dtype)
-    labels /= labels.sum(axis=-2, keepdims=True)
+    closeness -= np.vecdot(centres, centres)[:, None] / 2
+    labels = (closeness == closeness.max(axis=0)).astype(points.dtype)
+    labels /= labels.sum(axis=0)
     return labels
 
 
-def _seeds(
-    points: np.ndarray,
-    weights: np.ndarray,
-    n_components: int,
-    n_trials: np.ndarray,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Greedy k-means++ for all starts at once. A start with no trials draws by weight alone."""
-    seeds = points.T[_draw(weights[None], len(n_trials) * n_components, rng)]
-    seeds = seeds.reshape(len(n_trials), n_components, -1)
-    greedy = np.flatnonzero(n_trials)
-    if not len(greedy):
-        return seeds
-    norms = np.einsum("ij,ij->j", points, points)
-
-    def distances(centres: np.ndarray) -> np.ndarray:
-        squares = -2 * centres @ points
-        squares += norms
-        squares += np.vecdot(centres, centres)[..., None]
-        return squares
-
-    starts = np.arange(len(greedy))
-    closest = distances(seeds[greedy, 0])
-    for label in range(1, n_components):
-        chances = np.maximum(closest, 1e-12) * weights
-        trials = points.T[_draw(chances, n_trials.max(), rng)]
-        outcomes = np.minimum(distances(trials), closest[:, None])
-        best = (outcomes @ weights).argmin(axis=1)
-        seeds[greedy, label], closest = trials[starts, best], outcomes[starts, best]
-    return seeds
-
-
-def _draw(chances: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-    """Draw `size` indices from each row of `chances`."""
-    return np.array(
-        [row.searchsorted(rng.random(size) * row[-1]) for row in np.cumsum(chances, axis=1)]
-    )
-
-
-def _lloyd(
-    points: np.ndarray, weights: np.ndarray, centres: np.ndarray, n_steps: np.ndarray
-) -> np.ndarray:
-    moving = n_steps > 0
-    weighted = (np.vstack([points, np.ones(len(weights))]) * weights).T
-    for _ in range(n_steps.max()):
-        sums = nearest(points, centres[moving]) @ weighted
-        centres[moving] = sums[..., :-1] / np.maximum(sums[..., -1:], 1e-300)
+def _lloyd(points: np.ndarray, weights: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Weighted k-means, whose steps cost far less than EM's. scikit-learn's is slow to call."""
+    labels, weighted = np.full(len(weights), -1), points * weights
+    is_compact = np.abs(points).max() < _SINGLE_REACH
+    rows = np.c_[points.T, np.ones(len(weights))].astype(np.float32 if is_compact else np.float64)
+    blocks = list(slices(len(weights), len(centres)))
+    for _ in range(_MOST_LLOYD_STEPS):
+        planes = np.c_[centres, np.vecdot(centres, centres) / -2].T.astype(rows.dtype)
+        labels, earlier = (
+            np.hstack([(rows[block] @ planes).argmax(axis=1) for block in blocks]),
+            labels,
+        )
+        sizes = np.bincount(labels, weights, len(centres))[:, None]
+        sums = np.transpose([np.bincount(labels, column, len(centres)) for column in weighted])
+        centres = np.divide(sums, sizes, out=centres, where=sizes > 0)
+        if weights @ (labels != earlier) < _SETTLED:
+            break
     return nearest(points, centres)

@@ -1,5 +1,6 @@
 """Held-out scores along a path of h, with the work on each fold done once."""
 
+import re
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
@@ -27,27 +28,35 @@ class _Trial:
 def cross_validate_path(
     estimator: BaseEstimator,
     data: tuple[Any, Any, np.ndarray | None],
-    h_grid: np.ndarray,
     splits: list[tuple[np.ndarray, np.ndarray]],
     scoring: Scoring,
     parallel: Parallel,
+    h_grid: np.ndarray,
+    *,
+    must_succeed: bool = True,
 ) -> dict[str, np.ndarray]:
-    """Return the columns of scores and times, under `GridSearchCV`'s names."""
+    """Return the columns of h, scores and times, under `GridSearchCV`'s names."""
     folds = parallel(
         delayed(_fold)(clone(estimator), data, train, test, h_grid, scoring)
         for train, test in splits
     )
-    _report_failures(folds, h_grid)
-    results: dict[str, np.ndarray] = {}
+    _report_failures(folds, h_grid, must_succeed)
+    results = {"h": h_grid}
     for name in ["fit_time", "score_time"]:
         times = np.array([[getattr(trial, name) for trial in fold] for fold in folds])
         results |= {f"mean_{name}": times.mean(axis=0), f"std_{name}": times.std(axis=0)}
-    for name in next(trial.scores for fold in folds for trial in fold if trial.scores):
+    for name in next((trial.scores for fold in folds for trial in fold if trial.scores), {}):
         scores = np.array([[trial.scores.get(name, np.nan) for trial in fold] for fold in folds])
         results |= {f"split{split}_test_{name}": row for split, row in enumerate(scores)}
         results[f"mean_test_{name}"] = scores.mean(axis=0)
         results[f"std_test_{name}"] = scores.std(axis=0)
     return results
+
+
+def fold_scores(results: dict[str, Any], name: str) -> np.ndarray:
+    """One score, with a row for each fold and a column for each h."""
+    pattern = re.compile(rf"split\d+_test_{re.escape(name)}")
+    return np.array([scores for key, scores in results.items() if pattern.fullmatch(key)])
 
 
 def _fold(
@@ -75,10 +84,10 @@ def _fold(
     return [trials[place] for place in sorted(trials)]
 
 
-def _report_failures(folds: list[list[_Trial]], h_grid: np.ndarray) -> None:
+def _report_failures(folds: list[list[_Trial]], h_grid: np.ndarray, must_succeed: bool) -> None:
     errors = [trial.error for fold in folds for trial in fold if trial.error]
     failed = np.array([[trial.error is not None for trial in fold] for fold in folds]).any(axis=0)
-    if failed.all():
+    if failed.all() and must_succeed:
         first = errors[0]
         raise ValueError(f"Every h failed on some fold. The first error: {first}") from first
     if errors:

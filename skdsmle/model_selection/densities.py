@@ -15,7 +15,7 @@ from skdsmle.distributions.normal import Normal
 from skdsmle.distributions.product import Margin, Product
 from skdsmle.mixture.covariance_types import COVARIANCE_TYPES
 from skdsmle.mixture.layout import Layout
-from skdsmle.mixture.standard_errors import scores
+from skdsmle.mixture.scores import scores
 from skdsmle.model_selection.protocols import DensityModel
 from skdsmle.smoothing.rounding import rounding_variance
 from skdsmle.smoothing.sobol import sobol_levels

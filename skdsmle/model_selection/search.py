@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from time import perf_counter
 from typing import Any, ClassVar, Self
 
@@ -20,6 +21,7 @@ from skdsmle.core.base import BandwidthPath, SmoothedEstimator
 from skdsmle.core.parameters import check_option, is_auto
 from skdsmle.core.state import State, VersionedEstimator, unchanged_on_failure
 from skdsmle.core.weights import check_weights
+from skdsmle.model_selection import automatic_grid
 from skdsmle.model_selection.cross_validation import cross_validate_path
 from skdsmle.model_selection.pipelines import (
     fit_front,
@@ -36,6 +38,10 @@ from skdsmle.model_selection.variance_matching import match_variances
 from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
 
 _GRID_SIZE = 8
+
+
+def _score_names(results: dict[str, Any]) -> list[str]:
+    return [key.removeprefix("mean_test_") for key in results if key.startswith("mean_test_")]
 
 
 def _refitted_has(name: str) -> Callable[["BandwidthSearch"], bool]:
@@ -69,8 +75,9 @@ class BandwidthSearch(MetaEstimatorMixin, VersionedEstimator):
         an error model: in the same range it takes the smallest h whose `variance_gap_` comes
         close to the least. "auto" is "cv".
     h_grid : "auto" or array-like, default="auto"
-        For "cv", "auto" runs from a third of the estimator's own choice to a kernel as wide as
-        a cluster. For the others it spans the range of sDOF.
+        For "cv", "auto" runs from under the estimator's own choice to a kernel as wide as a
+        cluster, and goes on while an edge wins. The estimator's own h is then kept unless another
+        beats it by more than the folds' noise. For the others it spans the range of sDOF.
     cv : int, splitter or iterable, optional
         As in `GridSearchCV`, except that None means five shuffled folds.
     scoring : str, callable, list or dict, optional
@@ -151,14 +158,15 @@ class BandwidthSearch(MetaEstimatorMixin, VersionedEstimator):
         weights = None if sample_weight is None else check_weights(sample_weight, np.shape(X)[0])
         pilot = clone(self.estimator)
         path = prepare_path(pilot, X, y, weights)
+        favoured = None
         if criterion == "sdof":
             results = self._by_sdof(path)
         elif criterion == "variance_matching":
             grid = None if is_auto(self.h_grid) else self._given_grid()
             results, self.n_splits_ = match_variances(path, grid, _GRID_SIZE), 0
         else:
-            results = self._by_cv(path, (X, y, weights), groups)
-        self._choose(results)
+            results, favoured = self._by_cv(path, (X, y, weights), groups)
+        self._choose(results, favoured)
         self.criterion_, self._scoring = criterion, self.scoring
         self._deciding = self.refit if isinstance(self.refit, str) else None
         for name in ["n_features_in_", "feature_names_in_"]:
@@ -300,7 +308,10 @@ class BandwidthSearch(MetaEstimatorMixin, VersionedEstimator):
         self.n_splits_ = 0
         return {"h": h_grid, "sdof": dofs, "mean_test_score": closeness}
 
-    def _by_cv(self, path: BandwidthPath[Prepared], data: tuple, groups: Any) -> dict[str, Any]:
+    def _by_cv(
+        self, path: BandwidthPath[Prepared], data: tuple, groups: Any
+    ) -> tuple[dict[str, Any], int | None]:
+        """The results, and on the automatic grid the place of the h to take."""
         (X, y, _), scale = data, path.prepared.scale
         scoring = Scoring.for_search(self.scoring, self.estimator)
         scoring.scorers(self.estimator)  # which refuses an unknown name before any fit
@@ -311,45 +322,52 @@ class BandwidthSearch(MetaEstimatorMixin, VersionedEstimator):
         splits = list(splitter.split(X, y, groups))
         if not splits:
             raise ValueError("cv gave no splits. A generator serves one fit: pass a list.")
+        # A fold that happened to hold whole weights alone would else read them as frequencies.
+        estimator = clone(self.estimator)
+        last_step(estimator).weight_type = path.estimator.weight_type_ or "auto"
+        parallel = Parallel(n_jobs=self.n_jobs, verbose=self.verbose)
+        validate = partial(cross_validate_path, estimator, data, splits, scoring, parallel)
+        favoured = None
         if is_auto(self.h_grid):
             own = path.fit("auto", with_sdof=False).h_
             if not own:
                 raise ValueError("This estimator fits a discrete family, which has no h to tune.")
-            h_grid = np.geomspace(own / 3, scale.equivalent_h(1.0, path.kernel_scale), _GRID_SIZE)
+            widest = scale.equivalent_h(1.0, path.kernel_scale)
+            results = validate(automatic_grid.first_grid(own, widest, _GRID_SIZE))
+            name, further = self._deciding_score(results), partial(validate, must_succeed=False)
+            results = automatic_grid.extended(results, name, own, further)
+            favoured = automatic_grid.choose(results, name, own)
         else:
-            h_grid = self._given_grid()
-        parallel = Parallel(n_jobs=self.n_jobs, verbose=self.verbose)
-        # A fold that happened to hold whole weights alone would else read them as frequencies.
-        estimator = clone(self.estimator)
-        last_step(estimator).weight_type = path.estimator.weight_type_ or "auto"
-        results = cross_validate_path(estimator, data, h_grid, splits, scoring, parallel)
+            results = validate(self._given_grid())
         dofs = [
             kernel_dof(scale.rows, scale.kernel_or_none(h, path.kernel_scale), FITTED_ROWS)
-            for h in h_grid
+            for h in results["h"]
         ]
         self.n_splits_ = len(splits)
-        return {"h": h_grid, "sdof": np.array(dofs)} | results
+        return results | {"sdof": np.array(dofs)}, favoured
 
-    def _choose(self, results: dict[str, Any]) -> None:
+    def _choose(self, results: dict[str, Any], favoured: int | None) -> None:
         name, h_grid = parameter_name(self.estimator, "h"), results["h"]
         results |= {f"param_{name}": h_grid, "params": [{name: h} for h in h_grid.tolist()]}
-        scores = [key.removeprefix("mean_test_") for key in results if key.startswith("mean_test_")]
-        for score in scores:
+        for score in _score_names(results):
             losses = np.nan_to_num(-results[f"mean_test_{score}"], nan=np.inf)
             results[f"rank_test_{score}"] = rankdata(losses, method="min")
-        deciding = self._deciding_score(scores)
+        deciding = self._deciding_score(results)
         results["criterion"] = results[f"mean_test_{deciding}"]
         if callable(self.refit):
             self.best_index_ = int(self.refit(results))
         elif np.isnan(results["criterion"]).all():
             raise ValueError("scoring gave NaN for every h.")
+        elif favoured is not None:
+            self.best_index_ = favoured
         else:
             self.best_index_ = int(np.lexsort([h_grid, results[f"rank_test_{deciding}"]])[0])
         self.cv_results_, self.best_params_ = results, results["params"][self.best_index_]
         self.best_h_ = float(h_grid[self.best_index_])
         self.best_score_ = float(results["criterion"][self.best_index_])
 
-    def _deciding_score(self, names: list[str]) -> str:
+    def _deciding_score(self, results: dict[str, Any]) -> str:
+        names = _score_names(results)
         if self.refit in names:
             return str(self.refit)
         if len(names) > 1 and self.refit and not callable(self.refit):

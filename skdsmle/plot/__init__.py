@@ -6,6 +6,7 @@ from skdsmle.plot.likelihood_surface import LikelihoodSurfaceDisplay
 from skdsmle.plot.mixing_distribution import MixingDistributionDisplay
 from skdsmle.plot.mixture import MixtureDisplay
 from skdsmle.plot.robust_fit import RobustFitDisplay
+from skdsmle.plot.selection import SelectionDisplay
 from skdsmle.plot.survival_surface import SurvivalSurfaceDisplay
 
 __all__ = [
@@ -15,5 +16,6 @@ __all__ = [
     "MixingDistributionDisplay",
     "MixtureDisplay",
     "RobustFitDisplay",
+    "SelectionDisplay",
     "SurvivalSurfaceDisplay",
 ]

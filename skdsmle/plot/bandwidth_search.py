@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skdsmle.core.parameters import check_number
 from skdsmle.model_selection import BandwidthSearch
+from skdsmle.model_selection.cross_validation import fold_scores
 from skdsmle.model_selection.pipelines import last_step, unwrap
 from skdsmle.model_selection.sdof_range import LEAST_DOF, LEAST_ROWS_PER_DOF
 from skdsmle.plot.display import Artist, Axes, Display, label_axes
@@ -87,9 +88,9 @@ class BandwidthSearchDisplay(Display):
             score = _deciding_score(results)
             key, name = f"mean_test_{score}", f"held-out {score}"
             if search.n_splits_ > 1:
-                folds = [results[f"split{fold}_test_{score}"] for fold in range(search.n_splits_)]
+                folds = fold_scores(results, score)
                 # A hard fold lowers every h alike, which says nothing about the choice.
-                gaps = np.array([fold - fold[search.best_index_] for fold in folds])
+                gaps = folds - folds[:, [search.best_index_]]
                 std_errors = gaps.std(axis=0, ddof=1)[order] / np.sqrt(len(folds))
         elif search.criterion_ == "sdof":
             key, name = "sdof", "spectral degrees of freedom"

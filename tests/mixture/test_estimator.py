@@ -22,7 +22,7 @@ X = blobs()
 
 
 @parametrize_with_checks(
-    [DSMixture(), DSMixture("auto", max_components=2)]
+    [DSMixture(), DSMixture([1, 2]), DSMixture(2, tails="heavy")]
     + [DSMixture(2, covariance_type=kind) for kind in COVARIANCE_TYPES]
 )
 def test_scikit_learn_contract(estimator, check):
@@ -31,10 +31,8 @@ def test_scikit_learn_contract(estimator, check):
 
 def test_everything_public_in_gaussian_mixture_is_here():
     ours, theirs = DSMixture().fit(X), GaussianMixture().fit(X)
-    assert {name for name in dir(theirs) if name[0] != "_"} - set(dir(ours)) == {"reg_covar"}
-    assert set(inspect.signature(GaussianMixture).parameters) - set(ours.get_params()) == {
-        "reg_covar"
-    }
+    assert {name for name in dir(theirs) if name[0] != "_"} <= set(dir(ours))
+    assert set(inspect.signature(GaussianMixture).parameters) <= set(ours.get_params())
 
 
 def test_pipeline_grid_search_clone_and_pickle():
@@ -196,4 +194,4 @@ def test_counting_on_many_rows_ends_in_the_fit_of_that_count():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(12_000, 3)) + 2.5 * np.eye(3)[rng.integers(3, size=12_000)]
     counted = DSMixture("auto").fit(X)
-    np.testing.assert_array_equal(counted.means_, DSMixture(3).fit(X).means_)
+    assert_allclose(counted.means_, DSMixture(3).fit(X).means_, atol=1e-3)

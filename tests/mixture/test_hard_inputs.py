@@ -197,8 +197,9 @@ def test_histogram_counts_equal_repeated_rows(rng):
     assert_allclose(weighted.summary().std_error, plain.summary().std_error, rtol=1e-8)
     assert weighted.bic(centres, counts) == pytest.approx(plain.bic(repeated))
     assert weighted.score(centres, sample_weight=counts) == pytest.approx(plain.score(repeated))
-    normalised = DSMixture(2).fit(centres, sample_weight=counts / counts.sum())
-    assert_allclose(normalised.covariances_, plain.covariances_, rtol=0.01)
+    pure = DSMixture(2, shrinkage=0)
+    normalised = pure.fit(centres, sample_weight=counts / counts.sum()).covariances_
+    assert_allclose(normalised, pure.fit(repeated).covariances_, rtol=0.01)
 
 
 def test_a_million_rows_need_little_memory(rng):

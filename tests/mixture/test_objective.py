@@ -42,7 +42,7 @@ def test_the_fit_is_a_stationary_point_of_the_slow_objective(covariance_type, in
     model = DSMixture(
         2, covariance_type=covariance_type, h=0.2, kernel_scale=1.0, integration=integration
     )
-    model.fit(X)
+    model.set_params(shrinkage=0).fit(X)
     slow = smoothed_objective if integration == "grid" else laplace_objective
 
     def objective(step):
@@ -102,7 +102,7 @@ def test_consistency_above_a_variance_in_four_columns(integration):
 @pytest.mark.parametrize("h", [0, 1e-7])
 def test_h_near_zero_is_ordinary_maximum_likelihood(covariance_type, h):
     X = blobs(400, 3, 3)
-    model = DSMixture(3, covariance_type=covariance_type, h=h, tol=1e-12).fit(X)
+    model = DSMixture(3, covariance_type=covariance_type, shrinkage=0, h=h, tol=1e-12).fit(X)
     peer = GaussianMixture(
         3,
         covariance_type=covariance_type,
@@ -130,7 +130,7 @@ def test_h_near_zero_is_ordinary_maximum_likelihood(covariance_type, h):
 @pytest.mark.parametrize("h", ["auto", 0, 2.0])
 def test_one_component_is_the_sample_mean_and_covariance(h):
     X = np.random.default_rng(0).exponential(size=(30_000, 6))
-    model = DSMixture(h=h).fit(X)
+    model = DSMixture(shrinkage=0, h=h).fit(X)
     assert_allclose(model.means_[0], X.mean(axis=0), rtol=1e-6)
     assert_allclose(model.covariances_[0], np.cov(X.T, bias=True), atol=1e-6)
 

@@ -10,7 +10,7 @@ from skdsmle import DSMixture
 @pytest.mark.parametrize("h", [0, "auto", 3.0, 100.0])
 def test_one_component_has_the_textbook_errors(h):
     X = blobs(500) * [1e-5, 1e5]
-    model = DSMixture(h=h).fit(pd.DataFrame(X, columns=["a", "b"]))
+    model = DSMixture(shrinkage=0, h=h).fit(pd.DataFrame(X, columns=["a", "b"]))
     (aa, ab), (_, bb) = model.covariances_[0]
     summary = model.summary()
     assert summary.names.tolist() == [

@@ -20,6 +20,7 @@ TRUE, ERROR, NOISE = np.random.default_rng(0).normal(size=(3, 60))
 COLUMNS, Y = {NAME: TRUE + ERROR / 3}, TRUE + NOISE
 CASES = {
     "MixtureDisplay": (skdsmle.DSMixture(), COLUMNS, None),
+    "SelectionDisplay": (skdsmle.DSMixture("auto"), COLUMNS, None),
     "LikelihoodSurfaceDisplay": (skdsmle.DSMixture(), COLUMNS, None),
     "RobustFitDisplay": (skdsmle.DSMinDisparity(), COLUMNS, None),
     "MixingDistributionDisplay": (skdsmle.DSDeconvolution(reliability={NAME: 0.9}), COLUMNS, None),
@@ -41,7 +42,10 @@ CASES = {
 def arguments(name, frame=pd.DataFrame):
     estimator, columns, y = CASES[name]
     data = [frame(columns)] if y is None else [frame(columns), y]
-    return [clone(estimator).fit(*data), *([] if name == "BandwidthSearchDisplay" else data)]
+    return [
+        clone(estimator).fit(*data),
+        *([] if name in {"BandwidthSearchDisplay", "SelectionDisplay"} else data),
+    ]
 
 
 @pytest.mark.parametrize("name", plot.__all__)
@@ -57,7 +61,9 @@ def test_it_draws_on_the_given_axes_and_again_in_a_new_figure(name):
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame], ids=["pandas", "polars"])
-@pytest.mark.parametrize("name", sorted({*plot.__all__} - {"BandwidthSearchDisplay"}))
+@pytest.mark.parametrize(
+    "name", sorted({*plot.__all__} - {"BandwidthSearchDisplay", "SelectionDisplay"})
+)
 def test_names_are_drawn_as_plain_text(name, frame):
     display = getattr(plot, name).from_estimator(*arguments(name, frame))
     label = display.ax_.xaxis.label

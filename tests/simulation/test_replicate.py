@@ -76,7 +76,7 @@ def test_a_dask_cluster_does_the_work_and_agrees():
 def test_figures_and_their_errors_match_normal_theory():
     n_rows, count = 10, 600
     summary = replicate(
-        {"normal": DSMixture()},
+        {"normal": DSMixture(shrinkage=0)},
         lambda rng: rng.normal(size=(n_rows, 1)),
         n_replications=count,
         truth={"mean[0, x0]": 0, "variance[0, x0]": 1},
@@ -230,7 +230,7 @@ def test_a_misspelt_truth_draws_a_warning_with_the_right_names():
 
 def test_a_fit_with_fewer_components_takes_the_labels_that_it_matches():
     study = replicate(
-        {"auto": DSMixture("auto", max_components=3)},
+        {"auto": DSMixture(range(1, 4))},
         lambda rng: rng.normal(8 * rng.integers(rng.integers(2), 3, (150, 1))),
         n_replications=8,
         truth={f"mean[{label}, x0]": 8 * label for label in range(3)},
