@@ -1,11 +1,12 @@
 """Simulate DSMinDisparity's efficiency, robustness and inference; write doc/robustness.md."""
 
+import itertools
 from functools import partial
 
 import numpy as np
 from report import main
 from scipy import stats
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.covariance import EmpiricalCovariance, MinCovDet
 
 from skdsmle import DSMinDisparity, DSMixture, goodness_of_fit, replicate
@@ -18,10 +19,11 @@ FAMILIES = {
     "lognorm": {"s": 0.7, "scale": 5.0},
     "poisson": {"mu": 6.0},
 }
+SHAPES = FAMILIES | {"genextreme": {"c": -0.2, "loc": 10.0, "scale": 2.0}}
 
 
 def law(name):
-    return getattr(stats, "norm" if name == "normal" else name)(**FAMILIES[name])
+    return getattr(stats, "norm" if name == "normal" else name)(**SHAPES[name])
 
 
 class Likelihood(BaseEstimator):
@@ -88,6 +90,89 @@ def contaminated():
                 f"{np.sqrt(table.loc['ours'].mse / table.loc['likelihood'].mse).max():.2f}"
             )
         yield row
+
+
+SMALL = ["normal", "weibull_min", "gamma", "lognorm", "genextreme"]
+
+
+def small_fit(name, seed, n_rows):
+    """Errors of ours and of maximum likelihood, hits of the intervals, and a gross row's fate."""
+    own, truth = law(name), np.array(list(SHAPES[name].values()))
+    X = own.rvs((n_rows, 1), np.random.default_rng([n_rows, seed]))
+    model = DSMinDisparity(name).fit(X)
+    table, level = model.summary(), model.quantile(0.99)
+    targets = np.r_[truth, own.ppf(0.99)]
+    hits = (np.r_[table.lower, level.lower] < targets) & (targets < np.r_[table.upper, level.upper])
+    ignored = np.nan
+    if seed % 10 == 0:
+        X[: n_rows // 10] = 100 * own.mean() * np.linspace(1, 1.5, n_rows // 10)[:, None]
+        ignored = DSMinDisparity(name).fit(X).observation_weights_[0] < 0.1
+    return (table.estimate - truth) ** 2, (table.naive - truth) ** 2, hits, ignored
+
+
+def small():
+    for name, n_rows in itertools.product(SMALL, [10, 15, 20, 50]):
+        count = 500 if name == "genextreme" else 1000
+        fits = [small_fit(name, seed, n_rows) for seed in range(count)]
+        ours, plain, hits, ignored = (np.nanmean(own, axis=0) for own in zip(*fits, strict=True))
+        yield {
+            "Family": name,
+            "n": n_rows,
+            "Efficiency": f"{(plain / ours).min():.2f}",
+            "Coverage, parameters": f"{hits[:-1].min():.3f} to {hits[:-1].max():.3f}",
+            "Coverage, 0.99 quantile": f"{hits[-1]:.3f}",
+            "Gross rows ignored": f"{ignored:.2f}",
+        }
+
+
+def censored_rows(kind, share, own, rng, n_rows=200):
+    """Each row's lower end, upper end and entry, with about `share` of the rows censored."""
+    entry = own.ppf(rng.uniform(-0.25, 0.75, 4 * n_rows).clip(0)) * (kind == "right, late entry")
+    values = own.rvs(4 * n_rows, rng)
+    entry, values = (each[values > entry][:n_rows] for each in [entry, values])
+    # As a level of what is left of the distribution, a limit has a mean of 1 - share.
+    levels = np.full(n_rows, 1 - share)
+    if kind != "right, at one time":
+        levels = rng.beta(4 * (1 - share), 4 * share, n_rows)
+    limits = own.isf(levels if kind == "left" else own.sf(entry) * (1 - levels))
+    if kind == "left":
+        return np.c_[np.where(values < limits, 0, values), np.maximum(values, limits), entry]
+    if kind == "interval":
+        gap, is_seen = own.std(), rng.random(n_rows) > share
+        phase = gap * rng.random(n_rows)
+        lower = (values - phase) // gap * gap + phase
+        return np.c_[np.where(is_seen, values, [np.maximum(lower, 0), lower + gap]).T, entry]
+    return np.c_[np.minimum(values, limits), np.where(values > limits, np.inf, values), entry]
+
+
+def censored():
+    kinds = ["right", "right, at one time", "right, late entry", "left", "interval"]
+    designs = [
+        *itertools.product(["weibull_min"], kinds),
+        ("lognorm", "right"),
+        ("lognorm", "left"),
+    ]
+    for (name, kind), share in itertools.product(designs, [0.3, 0.7]):
+        model = DSMinDisparity(name, interval_columns=(0, 1), entry_column=2)
+        rng, truth, errors = np.random.default_rng(0), list(SHAPES[name].values()), []
+        for _ in range(100):
+            X = censored_rows(kind, share, law(name), rng)
+            clean, factors = model.fit(X).summary(), np.c_[[100, 100, 1]].T
+            long, early = X.copy(), X.copy()
+            long[:20] *= factors
+            early[:20] = law(name).median() / 1000 * rng.uniform(0.5, 1.5, (20, 1)) * [1, 1, 0]
+            inliers = clone(model).set_params(h=0).fit(X[20:]).summary()
+            gross = [model.fit(own).summary().estimate for own in [long, early]]
+            errors.append(np.array([clean.estimate, clean.naive, inliers.estimate, *gross]) - truth)
+        ours, plain, inliers, long, early = np.mean(np.square(errors), axis=0)
+        yield {
+            "Family": name,
+            "Censoring": kind,
+            "Share": f"{share:.0%}",
+            "Efficiency": f"{(plain / ours).min():.2f}",
+            "Times 100": f"{np.sqrt(long / inliers).max():.2f}",
+            "Early failures": f"{np.sqrt(early / inliers).max():.2f}",
+        }
 
 
 def correlated(n_columns):
@@ -182,5 +267,8 @@ def rejections():
 if __name__ == "__main__":
     main(
         "robustness.md",
-        {table.__name__: table for table in [clean, contaminated, multivariate, rejections]},
+        {
+            table.__name__: table
+            for table in [clean, small, contaminated, censored, multivariate, rejections]
+        },
     )

@@ -1,7 +1,7 @@
 """scikit-learn estimators built on double smoothing."""
 
 from skdsmle import datasets
-from skdsmle.disparity import DSMinDisparity
+from skdsmle.disparity import DSMinDisparity, compare_distributions
 from skdsmle.inference import Summary
 from skdsmle.measurement_error import (
     DSDeconvolution,
@@ -26,6 +26,7 @@ __all__ = [
     "DSMixture",
     "Summary",
     "bootstrap",
+    "compare_distributions",
     "datasets",
     "goodness_of_fit",
     "log_score",

@@ -119,6 +119,11 @@ class Disparity:
         ratios = np.array([0.1, 3, 100])
         return np.allclose(self.value_and_adjustment(ratios)[1], ratios - 1, rtol=1e-6)
 
+    @cached_property
+    def is_robust(self) -> bool:
+        """Whether a row that is far enough out loses its weight."""
+        return not self.weights(np.array([np.inf])).all()
+
     def weights(self, log_ratios: np.ndarray) -> np.ndarray:
         """The trust in a row, (A + 1) / (delta + 1), held between 0 and 1."""
         ratios = np.exp(np.clip(log_ratios, *np.log(_RATIO_LIMITS)))

@@ -16,6 +16,8 @@ _FEW_ROWS_RATE = 0.4  # that of Silverman's rule in one column
 
 @dataclass(frozen=True)
 class FitOptions:
+    """With `refits`, the rows that are kept get their likelihood fit, unless that is misled."""
+
     disparity: Disparity
     method: str
     tol: float
@@ -23,6 +25,8 @@ class FitOptions:
     n_threads: int
     seed: int
     report: Report | None
+    refits: bool = False
+    with_errors: bool = True
 
     @property
     def smooths_model(self) -> bool:
@@ -36,6 +40,12 @@ class FitOptions:
     def constant(self) -> float:
         """The constant of a `Comparison` on nodes that cover the data."""
         return 1.0 if self.sums_over_rows else self.disparity.empty_cell
+
+    def at(self, h: float | None, *, with_errors: bool) -> Self:
+        """The options of one fit. A given h asks for the disparity's own minimum."""
+        refits = h is None and self.smooths_model and self.disparity.is_robust
+        options = replace(self, refits=refits, with_errors=with_errors)
+        return options.for_likelihood() if h == 0 else options
 
     def for_likelihood(self) -> Self:
         """The options at h = 0, where only the likelihood can compare rows with a density."""

@@ -1,15 +1,16 @@
 """The local minima of a disparity, and the choice among them."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
 from skdsmle.core.floats import LARGEST_LOG
-from skdsmle.disparity.disparities import Disparity
+from skdsmle.solvers.fixed_point import Update
 
 _SAME_ROOT = 0.02  # in sds, about
-_MAJORITY = 0.5
+# A likelihood fit is misled if the disparity expects to fall from it by both of these.
+_CHANCE_FALL = 10  # over the number of rows
+_LEAST_FALL = 1e-3
 
 
 @dataclass(frozen=True)
@@ -26,44 +27,42 @@ class RobustEstimate:
     """The distinct roots for some columns, the chosen one first, and its verdict on each row.
 
     `covariance` is a normal's own, or else the sampling covariance of a family's free vector.
+    Where that is far from normal, `draws` has vectors, each followed by its share. `naive` is
+    maximum likelihood's: the vector, or a normal's mean over its covariance. `explained` is the
+    share of the rows that are no denser than the fit allows.
     """
 
     roots: list[Root]
     covariance: np.ndarray
     pearson_residuals: np.ndarray
     observation_weights: np.ndarray
-
-    @classmethod
-    def from_cells(
-        cls,
-        roots: list[Root],
-        covariance: np.ndarray,
-        disparity: Disparity,
-        log_ratios: np.ndarray,
-        cells: np.ndarray,
-    ) -> Self:
-        """`log_ratios` of data to model belong to cells, and `cells` has each row's."""
-        residuals = np.expm1(np.minimum(log_ratios, LARGEST_LOG))
-        return cls(roots, covariance, residuals[cells], disparity.weights(log_ratios)[cells])
+    naive: np.ndarray
+    explained: float = 1.0
+    draws: np.ndarray | None = None
 
 
-def choose_root(
-    objectives: np.ndarray, coverages: np.ndarray, widths: np.ndarray, points: np.ndarray
-) -> np.ndarray:
-    """Order the distinct roots: first the narrowest that covers half the data, then by objective.
+def pearson_residuals(log_ratios: np.ndarray) -> np.ndarray:
+    return np.expm1(np.minimum(log_ratios, LARGEST_LOG))
 
-    Under heavy contamination the lowest disparity belongs to a wide fit over all the rows.
-    `points` are the roots, in units in which a distance of `_SAME_ROOT` makes no difference.
+
+def is_misled(update: Update, n_rows: float) -> bool:
+    """Whether a step of the disparity from a likelihood fit shows rows that pull that fit.
+
+    Such rows lie too close to the others to be set aside, and only the disparity discounts them.
     """
-    distinct: list[int] = []
+    fall = float(np.vecdot(update.steps, update.gradients)[0]) / 2
+    return fall > max(_CHANCE_FALL / n_rows, _LEAST_FALL)
+
+
+def distinct_roots(objectives: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The first root, whose start the evidence chose, and then the others by their objectives.
+
+    Under heavy contamination the lowest disparity belongs to a wide fit over all the rows, and in a
+    small sample to a narrow one. `points` are the roots, in units in which a distance of
+    `_SAME_ROOT` makes no difference.
+    """
+    distinct = [0]
     for root in np.argsort(objectives, kind="stable"):
-        if all(
-            np.abs(points[root] - points[other]).max(initial=0) > _SAME_ROOT for other in distinct
-        ):
+        if np.abs(points[root] - points[distinct]).max(axis=1, initial=0).min() > _SAME_ROOT:
             distinct.append(root)
-    best = min(
-        (root for root in distinct if coverages[root] >= _MAJORITY),
-        key=widths.__getitem__,
-        default=distinct[0],
-    )
-    return np.array([best, *(root for root in distinct if root != best)])
+    return np.array(distinct)

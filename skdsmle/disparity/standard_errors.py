@@ -1,27 +1,20 @@
-"""Tables of a minimum disparity fit's parameters and quantiles."""
+"""The standard errors of a fitted normal."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.special import ndtri
 
 from skdsmle.core.rows import slices
 from skdsmle.core.weights import Weights
 from skdsmle.distributions.families import Family
 from skdsmle.distributions.normal import Normal
-from skdsmle.distributions.product import Product
 from skdsmle.inference import Summary
 from skdsmle.inference.sandwich import influence_covariance, matched_to_model
-from skdsmle.inference.summary import check_alpha
-from skdsmle.smoothing.sobol import sobol_levels
 
 MAX_SUMMARY_COLUMNS = 75
 # Under sampling weights the fit must find the errors, and their cost grows as columns ** 4.
 MAX_SAMPLING_COLUMNS = 30
-_N_DRAWS = 2**12  # of the parameters, for the interval of a quantile
-_LARGEST_SHIFT = 3  # of a shape on its link's scale, past which a normal approximation says nothing
 
 
 def normal_vector_covariances(family: Family, scales: np.ndarray, n_rows: float) -> np.ndarray:
@@ -84,27 +77,10 @@ def _entries(n_columns: int) -> np.ndarray:
     return np.c_[[every, every], np.triu_indices(n_columns, 1)]
 
 
-def column_summary(
-    title: str,
-    product: Product,
-    covariances: np.ndarray,
-    n_rows: float,
-    names: Sequence[str],
-    alpha: float,
-) -> Summary:
-    """The free parameters of independent columns."""
-    labels, estimates, ranges, blocks = [], [], [], []
-    for margin, covariance, name in zip(product.margins, covariances, names, strict=True):
-        family, params = margin.family, margin.params
-        labels += [f"{parameter}[{name}]" for parameter in family.free]
-        estimates += [params[parameter] for parameter in family.free]
-        ranges += [family.ranges[parameter] for parameter in family.free]
-        slopes = family.slopes(params)
-        blocks.append(covariance * np.outer(slopes, slopes))
-    matrix = block_diag(*blocks)[: len(labels), : len(labels)]
-    return Summary.from_covariance(
-        title, labels, np.array(estimates), matrix, ranges, alpha, n_rows
-    )
+def normal_estimates(mean: np.ndarray | None, covariance: np.ndarray) -> np.ndarray:
+    """The locations unless `mean` is None, then the scales, and then the covariances."""
+    above = covariance[np.triu_indices(len(covariance), 1)]
+    return np.r_[[] if mean is None else mean, np.sqrt(np.diag(covariance)), above]
 
 
 def normal_summary(
@@ -127,45 +103,10 @@ def normal_summary(
     labels += [
         f"covariance[{names[i]}, {names[j]}]" for i, j in zip(rows, columns, strict=True) if i != j
     ]
-    estimates = np.where(rows == columns, sds[rows], covariance[rows, columns])
+    estimates = normal_estimates(mean, covariance)
     ranges = np.where(rows == columns, "positive", "real").tolist()
     if mean is None:
         errors = errors[len(sds) :, len(sds) :]
     else:
         labels, ranges = [f"loc[{name}]" for name in names] + labels, ["real"] * len(sds) + ranges
-        estimates = np.r_[mean, estimates]
     return Summary.from_covariance(title, labels, estimates, errors, ranges, alpha, n_rows)
-
-
-def quantile_summary(
-    product: Product,
-    covariances: np.ndarray,
-    levels: np.ndarray,
-    names: Sequence[str],
-    alpha: float,
-) -> Summary:
-    """Quantiles, with intervals from normal draws of the parameters. That also serves counts."""
-    check_alpha(alpha)
-    estimates, draws = [], []
-    for margin, covariance in zip(product.margins, covariances, strict=True):
-        family, params = margin.family, margin.params
-        size = len(family.free)
-        normals = ndtri(sobol_levels(max(size, 1), _N_DRAWS)[:, :size])
-        # A parameter that is not identified, such as t's df for normal data, moves no quantile.
-        variances, axes = np.linalg.eigh(np.nan_to_num(covariance, posinf=0))
-        shifts = normals * np.sqrt(np.maximum(variances, 0)) @ axes.T
-        shifts[:, family.is_shape] = np.clip(
-            shifts[:, family.is_shape], -_LARGEST_SHIFT, _LARGEST_SHIFT
-        )
-        varied = family.params((family.point(params) + shifts)[:, None])
-        estimates.append(margin.quantiles(levels))
-        draws.append(
-            np.broadcast_to(family.distribution.ppf(levels, **varied), (len(shifts), len(levels)))
-        )
-    labels = [f"quantile[{level:g}, {name}]" for name in names for level in levels]
-    covariance = block_diag(*(np.cov(own.T) for own in draws))
-    summary = Summary.from_covariance(
-        "Quantiles", labels, np.concatenate(estimates), covariance, ["real"] * len(labels), alpha
-    )
-    lower, upper = np.nanquantile(np.hstack(draws), [alpha / 2, 1 - alpha / 2], axis=0)
-    return replace(summary, lower=lower, upper=upper)

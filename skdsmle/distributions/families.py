@@ -1,6 +1,5 @@
 """A `scipy.stats` distribution as a family to fit: its parameters, their ranges, and its scale."""
 
-import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +10,8 @@ import numpy as np
 from scipy import stats
 from scipy.special import expit, logit
 
-from skdsmle.inference.links import LINKS
+from skdsmle.distributions.declared import POSITIVE, REAL, WHOLE, Declaration, Range, declaration
+from skdsmle.distributions.tabulated import Tabulated, bisected_quantiles, evaluate
 
 _ALIASES = {
     "normal": "norm",
@@ -22,6 +22,7 @@ _ALIASES = {
     "binomial": "binom",
     "negative_binomial": "nbinom",
 }
+_STEP = 1e-6  # of a central difference
 
 
 def find_distribution(distribution: Any) -> Any:
@@ -42,43 +43,41 @@ class Family:
     """A distribution with some parameters fixed. Free ones are vectors on the whole real line."""
 
     distribution: Any
-    ranges: dict[str, str]
+    declared: Declaration
+    ranges: dict[str, Range]
     fixed: dict[str, float]
 
     @classmethod
     def of(cls, distribution: Any, given: Mapping[str, float | None]) -> Self:
         """Fix what is `given`, and the ends of a bounded support unless they are given as None."""
-        ranges, example = _shape_ranges(distribution)
-        discrete = isinstance(distribution, stats.rv_discrete)
-        ranges |= {"loc": "integer"} if discrete else {"loc": "real", "scale": "positive"}
+        declared, discrete = declaration(distribution), isinstance(distribution, stats.rv_discrete)
+        ranges = declared.shapes | (
+            {"loc": WHOLE} if discrete else {"loc": REAL, "scale": POSITIVE}
+        )
         if unknown := set(given) - set(ranges):
             raise ValueError(
                 f"fixed names {sorted(unknown)}, but the parameters are {list(ranges)}."
             )
-        low, high = distribution.support(*example)
-        defaults: dict[str, float | None] = {"loc": 0.0} if discrete or low >= 0 else {}
-        if not discrete and example and (low, high) == (0, 1):
+        low, high = declared.ends
+        defaults: dict[str, float | None] = {}
+        if discrete or (low >= 0 and (declared.shapes or np.isinf(high))):
+            defaults["loc"] = 0.0
+        on_unit = (low, high) == (0, 1) and declared.shapes and given.get("loc", 0) is not None
+        if not discrete and (on_unit or not declared.is_scaled):
             defaults["scale"] = 1.0
-        elif not discrete and np.isfinite(high) and not example:
-            defaults = {}
         fixed = {
             name: value for name, value in (defaults | dict(given)).items() if value is not None
         }
-        for name, kind in ranges.items():
-            if kind == "integer" and name not in fixed:
-                raise ValueError(
-                    f"{distribution.name}'s {name!r} is a whole number, and is not estimated: "
-                    f"give it, as in fixed={{{name!r}: 10}}."
-                )
-        trial = dict(zip(ranges, example, strict=False)) | fixed
+        if missing := [name for name, own in ranges.items() if own.whole and name not in fixed]:
+            raise ValueError(
+                f"{distribution.name} has whole numbers among its parameters, which are not "
+                f"estimated: give them, as in fixed={dict.fromkeys(missing, 10)}."
+            )
+        family = cls(distribution, declared, ranges, fixed)
         numbers = all(isinstance(value, Real) and np.isfinite(value) for value in fixed.values())
-        if (
-            not numbers
-            or fixed.get("scale", 1) <= 0
-            or (len(fixed) == len(ranges) and np.isnan(distribution.support(**trial)[0]))
-        ):
+        if not numbers or np.isnan(family._example_ends).all():
             raise ValueError(f"fixed holds a value that {distribution.name} cannot take: {fixed}.")
-        return cls(distribution, ranges, fixed)
+        return family
 
     @property
     def discrete(self) -> bool:
@@ -90,42 +89,66 @@ class Family:
 
     def params(self, points: np.ndarray) -> dict[str, Any]:
         """Every parameter by name, for vectors along the last axis."""
-        free = {
-            name: LINKS[self.ranges[name]].inverse(points[..., place])
-            for place, name in enumerate(self.free)
-        }
-        return {name: free.get(name, self.fixed.get(name)) for name in self.ranges}
+        params: dict[str, Any] = dict(self.fixed)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for place, name in enumerate(self.free):
+                params[name] = self.ranges[name].value(points[..., place], params)
+        return {name: params[name] for name in self.ranges}
 
     def point(self, params: Mapping[str, Any]) -> np.ndarray:
         """Undo `params`, for one set of them."""
-        return np.array([LINKS[self.ranges[name]].forward(params[name]) for name in self.free])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.array([self.ranges[name].free(params[name], params) for name in self.free])
 
-    def slopes(self, params: Mapping[str, Any]) -> np.ndarray:
-        """The derivative of each free parameter in its own entry of the vector."""
-        return np.array([1 / LINKS[self.ranges[name]].slope(params[name]) for name in self.free])
+    def free_values(self, points: np.ndarray) -> np.ndarray:
+        """The free parameters in place of their vectors."""
+        params = self.params(points)
+        return np.transpose([params[name] for name in self.free]).reshape(points.shape)
+
+    def jacobian(self, point: np.ndarray) -> np.ndarray:
+        """The derivative of each free parameter, a row, in each entry of the vector."""
+        steps = np.diag(_STEP * np.maximum(np.abs(point), 1))
+        changes = self.free_values(point + steps) - self.free_values(point - steps)
+        return changes.T / (2 * np.diag(steps))
+
+    def units(self, point: np.ndarray) -> np.ndarray:
+        """A change in each entry of the vector that is large, in any units of the data."""
+        scale = self.params(point).get("scale", 1.0)
+        return np.array([scale if name == "loc" else 1.0 for name in self.free])
 
     @cached_property
     def is_shape(self) -> np.ndarray:
         return np.array([name not in {"loc", "scale"} for name in self.free], dtype=bool)
 
     @cached_property
+    def _examples(self) -> dict[str, Any]:
+        """A few sets of parameters, from small to large."""
+        return self.params(np.array([-9, -0.4, 0.6, 3])[:, None] + np.zeros(len(self.free)))
+
+    @cached_property
+    def _example_ends(self) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            ends = self.distribution.support(**self._examples)
+        return np.array(np.broadcast_arrays(*ends, np.ones(4))[:2], dtype=float)
+
+    @cached_property
     def support(self) -> tuple[float, float]:
         """The ends that no free parameter can move past."""
-        if "loc" not in self.fixed:
-            return -np.inf, np.inf
-        low, high = self.distribution.support(*_shape_ranges(self.distribution)[1])
         if self.discrete:
-            ends = self.distribution.support(
-                **self.params(np.array([-0.5, 0.5])[:, None] + np.zeros(len(self.free)))
-            )
-            low, high = np.broadcast_arrays(*ends, np.ones(2))[:2]
-            return (low[0] if low[0] == low[1] else -np.inf), (
-                high[0] if high[0] == high[1] else np.inf
-            )
-        if low < 0:
+            return np.nanmin(self._example_ends[0]), np.nanmax(self._example_ends[1])
+        low, high = self.declared.ends
+        if "loc" not in self.fixed or low < 0:
             return -np.inf, np.inf
-        bounded = high == 1 and "scale" in self.fixed
-        return self.fixed["loc"], self.fixed["loc"] + self.fixed["scale"] if bounded else np.inf
+        return self.fixed["loc"], self.fixed["loc"] + high * self.fixed.get("scale", np.inf)
+
+    @cached_property
+    def has_moving_end(self) -> bool:
+        """Whether an end of the support depends on a free parameter."""
+        return bool((np.nanmax(self._example_ends, 1) != np.nanmin(self._example_ends, 1)).any())
+
+    def has_density_at(self, end: float) -> bool:
+        """Whether the density at an end of the support is finite and positive for any shapes."""
+        return bool(np.isfinite(self.log_density(np.array(end), self._examples)).all())
 
     @property
     def transformed(self) -> bool:
@@ -156,26 +179,35 @@ class Family:
     def log_density(self, values: np.ndarray, params: Mapping[str, Any]) -> np.ndarray:
         method = self.distribution.logpmf if self.discrete else self.distribution.logpdf
         with np.errstate(all="ignore"):
-            return method(values, **params)
+            return evaluate(method, values, params)
 
+    def cdf(self, values: np.ndarray, params: Mapping[str, Any]) -> np.ndarray:
+        """For a vector of values, and parameters that are numbers or of shape (..., 1)."""
+        return self._tail("cdf", values, params)
 
-def _shape_ranges(distribution: Any) -> tuple[dict[str, str], tuple[float, ...]]:
-    """Find each shape's range, which scipy keeps private, by trial. Also give valid shapes."""
-    names = (distribution.shapes or "").replace(",", " ").split()
-    if not names:
-        return {}, ()
-    trials = np.array(list(itertools.product([2.0, 0.5, 7.0, 20.0], repeat=len(names))))
-    with np.errstate(all="ignore"):
-        valid = ~np.isnan(distribution.support(*trials.T)[0])
-        if not valid.any():
-            raise ValueError(
-                f"No valid shapes were found for the distribution {distribution.name}."
+    def sf(self, values: np.ndarray, params: Mapping[str, Any]) -> np.ndarray:
+        return self._tail("sf", values, params)
+
+    def _tail(self, name: str, values: np.ndarray, params: Mapping[str, Any]) -> np.ndarray:
+        values = np.floor(values) if self.discrete else values
+        with np.errstate(all="ignore"):
+            if not self.declared.has_cdf:
+                return getattr(Tabulated.of(self.distribution, params), name)(values)
+            # A circular cdf counts the turns.
+            return np.clip(getattr(self.distribution, name)(values, **params), 0, 1)
+
+    def quantiles(self, levels: np.ndarray, params: Mapping[str, Any]) -> np.ndarray:
+        """Many quantiles quickly. Where the family has no cdf they are good to three digits."""
+        with np.errstate(all="ignore"):
+            if not self.declared.has_cdf:
+                found = Tabulated.of(self.distribution, params).quantiles(levels)
+                return np.ceil(found) if self.discrete else found
+            if self.declared.has_quantiles:
+                return self.distribution.ppf(levels, **params)
+            found = bisected_quantiles(
+                lambda values: self.cdf(values, params),
+                levels,
+                params["loc"],
+                params.get("scale", 1),
             )
-        example, ranges = trials[valid.argmax()], {}
-        for place, name in enumerate(names):
-            probes = np.tile(example, (3, 1))
-            probes[:, place] = -0.25, example[place] + 0.01, max(example[place], 1) + 0.5
-            negative, fractional, large = ~np.isnan(distribution.support(*probes.T)[0])
-            bounded = "positive" if large else "proportion"
-            ranges[name] = "integer" if not fractional else "real" if negative else bounded
-    return ranges, tuple(example)
+            return np.floor(found) if self.discrete else found

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import chdtri, fdtri
 
 from skdsmle.core.algebra import log_determinant
 from skdsmle.core.columns import departures
@@ -60,9 +60,16 @@ class Normal:
         overlap = np.exp(kept._at(0.0) - len(self.kept) / 2 * np.log(2))
         return 2 * np.exp(kept.log_density(X[:, self.kept])) - overlap
 
-    def level(self, tail: float) -> float:
-        """The log density under which lies the probability `tail`."""
-        return float(self._at(float(chdtri(len(self.kept), tail))))
+    def level(self, tail: float, n_rows: float = np.inf) -> float:
+        """The log density under which a new row falls with the chance `tail`.
+
+        A normal that was fitted to `n_rows` is further from new rows than from those (Hotelling).
+        """
+        size = len(self.kept)
+        if not size + 1 < n_rows < np.inf:
+            return float(self._at(float(chdtri(size, tail))))
+        factor = size * (n_rows + 1) / (n_rows - size)
+        return float(self._at(factor * float(fdtri(size, n_rows - size, 1 - tail))))
 
     def draw(self, n_samples: int, rng: np.random.Generator) -> np.ndarray:
         return rng.multivariate_normal(self.mean, self.covariance, n_samples, method="cholesky")

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.stats import qmc
 
+from skdsmle.core.floats import LARGEST_LOG, TINY
 from skdsmle.distributions.discrete import Discrete
 from skdsmle.distributions.families import Family
+from skdsmle.distributions.spans import Spans
 
 _N_ATOMS = 2**13  # quantiles that stand for a margin in an integral
 _N_LEVEL_POINTS = 2**10  # rows from which a quantile of the log density is read
@@ -18,37 +20,51 @@ _TIE = 1e-9  # keeps a level under the counts that lie exactly on it
 
 @dataclass(frozen=True)
 class Margin:
-    """One column's family and parameters, and the step to which its values are rounded, or 0."""
+    """One column's family and parameters, and the step to which its values are rounded, or 0.
+
+    In an L2 score a density counts up to `ceiling`, since that of a pole has no finite square.
+    """
 
     family: Family
     params: dict[str, float]
     step: float = 0.0
+    ceiling: float = np.inf
 
     def to_scipy(self) -> Any:
         return self.family.distribution(**self.params)
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
-        return self.family.distribution.ppf(levels, **self.params)
+        return self.family.quantiles(levels, self.params)
 
     def log_density(self, values: np.ndarray) -> np.ndarray:
-        if self.step:
-            # A zero that came from rounding stands for a small value, which has a density.
-            low, high = self.family.support
-            values = values + self.step / 4 * ((values == low) * 1.0 - (values == high))
-        return self.family.log_density(values, self.params)
+        return self.family.log_density(self._inside(values), self.params)
 
-    def stretched_density(self, values: np.ndarray) -> np.ndarray:
-        """The density on the kernel's scale."""
-        stretch, logs = self.family.stretch(values), self.family.log_density(values, self.params)
-        # At an end of the support the density may be infinite, but on that scale it is 0.
-        return np.exp(np.where(stretch > 0, logs, -np.inf)) * stretch
+    def _inside(self, values: np.ndarray) -> np.ndarray:
+        """A zero that came from rounding stands for a small value, which has a density."""
+        if not self.step:
+            return values
+        low, high = self.family.support
+        return values + self.step / 4 * ((values == low) * 1.0 - (values == high))
+
+    def log_likelihoods(self, spans: Spans) -> np.ndarray:
+        """The log density of each exact row, and the log probability of each other."""
+        values = np.where(spans.is_exact, self._inside(spans.values), np.nan)
+        lower, upper = np.where(spans.is_exact, values, [spans.lower, spans.upper])
+        return Spans(lower, upper, spans.entry).log_likelihoods(self.family, self.params)
+
+    def log_tails(self, spans: Spans) -> np.ndarray:
+        """The log chance of a row as far out as each must be, on either side."""
+        return np.log(np.clip(2 * spans.tails(self.family, self.params).min(axis=0), TINY, 1))
+
+    def capped_density(self, values: np.ndarray) -> np.ndarray:
+        return np.exp(np.minimum(self.log_density(values), min(np.log(self.ceiling), LARGEST_LOG)))
 
     def unrounded(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Replace each rounded value by a draw from among those that round to it."""
         if not self.step:
             return values
         ends = values + self.step * np.array([[-0.5], [0.5]])
-        low, high = self.family.distribution.cdf(ends, **self.params)
+        low, high = (self.family.cdf(end, self.params) for end in ends)
         levels = low + (high - low) * rng.random(len(values))
         return np.where(high - low > _LEAST_INTERVAL, self.quantiles(levels), values)
 
@@ -75,12 +91,16 @@ class Product:
         return total
 
     def l2_scores(self, X: np.ndarray) -> np.ndarray:
-        """2 f(x) less the integral of f squared, for each row, on the kernel's scale."""
+        """2 f(x) less the integral of f squared, for each row. The cap leaves it proper."""
         densities, overlap = np.ones(len(X)), 1.0
         for margin, column in self.paired(X):
             discrete = margin.atoms()
-            densities *= margin.stretched_density(column)
-            overlap *= margin.stretched_density(discrete.atoms[0]) @ discrete.weights
+            densities *= margin.capped_density(column)
+            capped = margin.capped_density(discrete.atoms[0])
+            shares = np.exp(
+                np.minimum(np.log(margin.ceiling) - margin.log_density(discrete.atoms[0]), 0)
+            )
+            overlap *= (capped * shares) @ discrete.weights
         return 2 * densities - overlap
 
     def level(self, tail: float) -> float:

@@ -31,7 +31,8 @@ class Summary(Table):
     alpha : float
     title : str
     naive : ndarray or None
-        For a regression with noisy covariates, the estimates that ignore the error.
+        For a regression with noisy covariates, the estimates that ignore the error. For a robust
+        fit, maximum likelihood on all the rows.
     """
 
     names: np.ndarray

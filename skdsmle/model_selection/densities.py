@@ -153,7 +153,7 @@ class ProductDensity:
         slopes = []
         for margin, column in self.product.paired(X):
             family, params = margin.family, margin.params
-            units = np.array([params["scale"] if name == "loc" else 1.0 for name in family.free])
+            units = family.units(family.point(params))
             shifts = _STEP * np.array([np.diag(units), -np.diag(units)])
             varied = family.params((family.point(params) + shifts)[..., None, :])
             above, below = np.broadcast_to(
@@ -167,7 +167,7 @@ class ProductDensity:
 
 def _normal_scores(margin: Margin, values: np.ndarray) -> np.ndarray:
     distribution = margin.family.distribution
-    levels = distribution.cdf(values, **margin.params)
+    levels = margin.family.cdf(values, margin.params)
     if margin.family.discrete:
         levels -= distribution.pmf(values, **margin.params) / 2
     return ndtri(np.clip(levels, _LEAST_TAIL, 1 - _LEAST_TAIL))

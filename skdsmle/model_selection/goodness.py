@@ -73,11 +73,13 @@ def goodness_of_fit(
         centred = waves(density.coordinates(rows), frequencies) - expected
         return np.hstack([centred, density.scores(rows)])
 
-    projection, variances = _residual_waves(density, features, len(expected))
+    projection, variances, score_test = _residual_waves(density, features, len(expected))
     totals = np.zeros(projection.shape[1])
     for block in slices(len(rows), len(totals) // _BLOCK_GAIN):
         totals += rows.weights[block] @ features(rows.values(block))
     statistic = float(np.sum((projection @ totals) ** 2) / rows.total / n_frequencies)
+    scores = totals[len(expected) :]
+    statistic /= float(1 + scores @ score_test @ scores / rows.total)
     if weights.is_sampling:
         statistic /= _design_effect(lambda rows: features(rows) @ projection.T, observed, weights)
     return _test(statistic, variances / n_frequencies)
@@ -85,8 +87,12 @@ def goodness_of_fit(
 
 def _residual_waves(
     density: GaussianDensity | ProductDensity, features: Features, n_waves: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The map from features to what the scores leave of the waves, and its principal variances."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The map from features to what the scores leave of the waves, and its principal variances.
+
+    The map is a regression on draws, so it has errors of its own. Under the last matrix, the rows'
+    scores give the share that those add to the variances.
+    """
     width = n_waves + density.n_parameters
     draws, shares = density.draws(max(_LEAST_DRAWS, _DRAWS_PER_FEATURE * width))
     moments = np.zeros((width, width))
@@ -101,7 +107,9 @@ def _residual_waves(
     variances = np.linalg.eigvalsh(
         moments[:n_waves, :n_waves] - slopes @ moments[n_waves:, :n_waves]
     )
-    return np.c_[np.eye(n_waves), -slopes], np.maximum(variances, 0)
+    spare = 1 / (shares @ shares) - density.n_parameters
+    variances = np.maximum(variances, 0) * (1 + density.n_parameters / spare)
+    return np.c_[np.eye(n_waves), -slopes], variances, inverse / units / units[:, None] / spare
 
 
 def _design_effect(residuals: Features, rows: Rows, weights: Weights) -> float:

@@ -21,6 +21,14 @@ class Prepared(Protocol):
 
 
 @runtime_checkable
+class MayIgnoreH(Protocol):
+    """Prepared data for which every positive h may give one fit."""
+
+    @property
+    def ignores_h(self) -> bool: ...
+
+
+@runtime_checkable
 class DensityModel(Protocol):
     """A density of the rows, which can be tested and compared."""
 

@@ -19,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skdsmle.core.base import BandwidthPath, SmoothedEstimator
 from skdsmle.core.parameters import check_option, is_auto
+from skdsmle.core.reporting import warn
 from skdsmle.core.state import State, VersionedEstimator, unchanged_on_failure
 from skdsmle.core.weights import check_weights
 from skdsmle.model_selection import automatic_grid
@@ -30,7 +31,7 @@ from skdsmle.model_selection.pipelines import (
     prepare_path,
     steps_of,
 )
-from skdsmle.model_selection.protocols import NoisyModel, Prepared
+from skdsmle.model_selection.protocols import MayIgnoreH, NoisyModel, Prepared
 from skdsmle.model_selection.routing import joint_request, request_of, unless_declined
 from skdsmle.model_selection.scoring import Scoring
 from skdsmle.model_selection.sdof_range import DofCurve
@@ -167,6 +168,9 @@ class BandwidthSearch(MetaEstimatorMixin, VersionedEstimator):
         else:
             results, favoured = self._by_cv(path, (X, y, weights), groups)
         self._choose(results, favoured)
+        model = path.prepared
+        if isinstance(model, MayIgnoreH) and model.ignores_h and (results["h"] > 0).sum() > 1:
+            warn("h has no effect on this fit, unless it is 0. best_h_ is one of equals.")
         self.criterion_, self._scoring = criterion, self.scoring
         self._deciding = self.refit if isinstance(self.refit, str) else None
         for name in ["n_features_in_", "feature_names_in_"]:
@@ -219,6 +223,7 @@ class BandwidthSearch(MetaEstimatorMixin, VersionedEstimator):
     decision_function = _delegated("decision_function")
     mahalanobis = _delegated("mahalanobis")
     quantile = _delegated("quantile")
+    survival = _delegated("survival")
     to_scipy = _delegated("to_scipy")
     sample = _delegated("sample")
     summary = _delegated("summary")

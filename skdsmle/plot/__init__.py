@@ -5,6 +5,7 @@ from skdsmle.plot.correction import CorrectionDisplay
 from skdsmle.plot.likelihood_surface import LikelihoodSurfaceDisplay
 from skdsmle.plot.mixing_distribution import MixingDistributionDisplay
 from skdsmle.plot.mixture import MixtureDisplay
+from skdsmle.plot.quantile import QuantileDisplay
 from skdsmle.plot.robust_fit import RobustFitDisplay
 from skdsmle.plot.selection import SelectionDisplay
 from skdsmle.plot.survival_surface import SurvivalSurfaceDisplay
@@ -15,6 +16,7 @@ __all__ = [
     "LikelihoodSurfaceDisplay",
     "MixingDistributionDisplay",
     "MixtureDisplay",
+    "QuantileDisplay",
     "RobustFitDisplay",
     "SelectionDisplay",
     "SurvivalSurfaceDisplay",

@@ -20,6 +20,16 @@ _REACH = 5  # how far the axes follow outliers, in widths of the fit's middle 90
 _MOST_MARKS = 500
 
 
+def doubted_rows(model: DSMinDisparity, n_rows: int, threshold: float) -> np.ndarray:
+    """Mark the training rows whose weight is under `threshold`."""
+    if n_rows != len(model.observation_weights_):
+        raise ValueError(
+            f"X must be the {len(model.observation_weights_)} rows of the fit, since only "
+            f"those have observation_weights_; got {n_rows} rows."
+        )
+    return model.observation_weights_ < threshold
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class RobustFitDisplay(Display):
     """A robust fit over its training rows, with the doubted ones marked.
@@ -89,19 +99,18 @@ class RobustFitDisplay(Display):
         check_number(threshold, "threshold", least=0, integer=False)
         fitted = Fitted.of(estimator, DSMinDisparity)
         model, is_normal = fitted.model, hasattr(fitted.model, "covariance_")
-        data, frequencies = fitted.checked(fitted.transformed(X), sample_weight)
-        if len(data) != len(model.observation_weights_):
-            raise ValueError(
-                f"X must be the {len(model.observation_weights_)} rows of the fit, since only "
-                f"those have observation_weights_; got {len(data)} rows."
-            )
+        rows = fitted.transformed(X)
+        if model.read_spans(rows) is not None:
+            raise ValueError("Censored rows have no histogram. Use QuantileDisplay.")
+        data, frequencies = fitted.checked(rows, sample_weight)
+        doubted = doubted_rows(model, len(data), threshold)
         places = find_columns(0 if columns is None and not is_normal else columns, fitted.header)
         if len(places) == 2 and not is_normal:
             raise ValueError("This family is fitted to each column alone, so give one of columns.")
         return cls(
             points=data[:, places],
             sample_weight=frequencies,
-            doubted=model.observation_weights_ < threshold,
+            doubted=doubted,
             margins=[model.to_scipy(place) for place in places],
             covariance=model.covariance_[np.ix_(places, places)] if len(places) == 2 else None,
             names=[fitted.names[place] for place in places],

@@ -16,6 +16,7 @@ from skdsmle import BandwidthSearch, DSMinDisparity, bootstrap
 X = np.random.default_rng(0).gamma(3, 2, (400, 2))
 
 
+@pytest.mark.filterwarnings("ignore:h has no effect")
 @parametrize_with_checks(
     [
         DSMinDisparity(),
@@ -40,16 +41,14 @@ def test_the_normal_has_the_attributes_of_a_covariance_estimator():
 
 
 @pytest.mark.parametrize("name", ["normal", "gamma", "poisson"])
-def test_score_is_the_l2_score_on_the_kernels_scale(name):
+def test_score_is_the_l2_score_in_the_datas_units(name):
     x = X[:, 0].round() + 1
     model = DSMinDisparity(name).fit(x[:, None])
     law = model.to_scipy()
     if name == "poisson":
         expected = 2 * law.pmf(x).mean() - (law.pmf(np.arange(99)) ** 2).sum()
-    elif name == "gamma":
-        expected = 2 * (x * law.pdf(x)).mean() - quad(lambda t: t * law.pdf(t) ** 2, 0, 99)[0]
     else:
-        expected = 2 * law.pdf(x).mean() - quad(lambda t: law.pdf(t) ** 2, -50, 50)[0]
+        expected = 2 * law.pdf(x).mean() - quad(lambda t: law.pdf(t) ** 2, -50, 50, points=[0])[0]
     assert model.score(x[:, None]) == pytest.approx(expected, rel=1e-5)
 
 
@@ -119,3 +118,9 @@ def test_too_few_iterations_draw_one_warning():
 def test_a_bad_parameter_is_named(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         DSMinDisparity(**settings).fit(X)
+
+
+def test_a_search_says_when_h_has_no_effect():
+    wide = np.random.default_rng(0).normal(size=(200, 6))
+    with pytest.warns(UserWarning, match="h has no effect"):
+        BandwidthSearch(DSMinDisparity(), h_grid=[0.2, 1], cv=2).fit(wide)

@@ -161,6 +161,54 @@ def test_zeros_from_rounding_are_ordinary_rows():
     assert model.predict([[0], [40]]).tolist() == [1, -1]
 
 
-def test_a_cdf_that_leaves_the_unit_interval_is_refused():
-    with pytest.raises(ValueError, match="cdf"):
-        DSMinDisparity("vonmises").fit(stats.vonmises.rvs(2, size=(500, 1), random_state=0))
+@pytest.mark.parametrize(
+    ("law", "fixed"),
+    [
+        (stats.gengamma(2, 1.5), {}),
+        (stats.skewnorm(30), {}),
+        (stats.gamma(4e6, scale=1 / 4e3), {}),
+        (stats.truncnorm(-1, 3, 145, 13), {}),
+        (stats.uniform(3, 2), {}),
+        (stats.crystalball(1, 3), {}),
+        (stats.mielke(10, 4), {}),
+        (stats.norminvgauss(1.25, 0.5), {}),
+        (stats.vonmises(4, 3.1), {}),
+        (stats.triang(0.3, 10, 5), {"loc": None}),
+        (stats.yulesimon(3), {}),
+        (stats.logser(0.6), {}),
+        (stats.hypergeom(30, 12, 6), {"M": 30, "n": 12, "N": 6}),
+    ],
+    ids=lambda own: own.dist.name if hasattr(own, "dist") else "",
+)
+def test_an_awkward_family_is_fitted_about_as_well_as_by_its_truth(law, fixed):
+    x = law.rvs(200, random_state=8)
+    truth = (law.logpmf if hasattr(law, "pmf") else law.logpdf)(x).sum()
+    model = DSMinDisparity(law.dist.name, fixed=fixed).fit(x[:, None])
+    assert -1 < model.score_samples(x[:, None]).sum() - truth < 8
+
+
+def test_h_of_zero_follows_a_far_row_overdispersion_and_the_ends_of_a_uniform():
+    x = np.r_[np.random.default_rng(0).gamma(3, 2, 300), 1e4]
+    for name, values, expected in [
+        ("gamma", x, stats.gamma.fit(x, floc=0)[::2]),
+        ("gumbel_l", x, stats.gumbel_l.fit(x)),
+        ("poisson", x.round(), [x.round().mean()]),
+        ("uniform", x, [x.min(), np.ptp(x)]),
+    ]:
+        model = DSMinDisparity(name, h=0).fit(values[:, None])
+        assert_allclose(model.summary().estimate, expected, rtol=1e-4)
+
+
+def test_a_users_own_counts():
+    class Halving(stats.rv_discrete):
+        def _pmf(self, k, rate):
+            return np.exp(-rate * k) * -np.expm1(-rate)
+
+    x = stats.geom(0.3).rvs(500, random_state=0) - 1
+    model = DSMinDisparity(Halving(name="halving")).fit(np.r_[x, 10**9][:, None])
+    assert model.params_["rate"][0] == pytest.approx(np.log1p(1 / x.mean()), rel=1e-4)
+
+
+def test_a_family_that_would_take_minutes_is_refused_at_once():
+    with pytest.raises(ValueError, match="numerical integral"):
+        DSMinDisparity("levy_stable").fit([[1], [2], [4]])

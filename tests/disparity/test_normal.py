@@ -137,7 +137,8 @@ def test_outliers_are_found_and_ignored(rng, n_columns, kind):
 def test_roots_list_the_wide_fit_that_was_passed_over(rng):
     X = np.r_[rng.normal(size=600), rng.normal(8, 1, 400)][:, None]
     scales = [
-        root["params"]["scale"][0] for root in DSMinDisparity(disparity="hellinger").fit(X).roots_
+        root["params"]["scale"][0]
+        for root in DSMinDisparity(disparity="hellinger", h=0.1).fit(X).roots_
     ]
     assert scales[0] == pytest.approx(1, abs=0.1)
     assert max(scales) > 3
@@ -202,6 +203,18 @@ def test_pearsons_disparity_doubts_no_row_in_any_dimension(rng, n_columns):
     assert DSMinDisparity(disparity="pearson_chi_square").fit(X).location_.min() > 1.5
 
 
-def test_a_majority_of_ties_is_the_fit(rng):
-    model = DSMinDisparity().fit(rng.gamma(3, 2, (1000, 1)) * (rng.random((1000, 1)) > 0.6))
-    assert_allclose(location_and_scale(model), 0, atol=0.01)
+@pytest.mark.parametrize("digits", [1, 12])
+@pytest.mark.parametrize("n_others", [0, 6])
+def test_a_majority_of_ties_is_refused_by_name(rng, digits, n_others):
+    heaped = rng.gamma(3, 2, 1000).round(digits) * (rng.random(1000) > 0.55)
+    X = np.c_[rng.normal(size=(1000, n_others)), heaped]
+    with pytest.raises(ValueError, match=rf"'x{n_others}' has a heap: 5\d% of its rows equal 0"):
+        DSMinDisparity().fit(X)
+    assert DSMinDisparity(h=0).fit(X).params_["scale"][-1] == pytest.approx(heaped.std())
+
+
+def test_new_rows_are_flagged_at_the_nominal_rate_after_a_fit_to_few(rng):
+    model = DSMinDisparity().fit(rng.normal(size=(250, 50)))
+    assert (model.predict(rng.normal(size=(5000, 50))) < 0).mean() == pytest.approx(
+        0.025, abs=0.015
+    )

@@ -22,6 +22,7 @@ CASES = {
     "MixtureDisplay": (skdsmle.DSMixture(), COLUMNS, None),
     "SelectionDisplay": (skdsmle.DSMixture("auto"), COLUMNS, None),
     "LikelihoodSurfaceDisplay": (skdsmle.DSMixture(), COLUMNS, None),
+    "QuantileDisplay": (skdsmle.DSMinDisparity(), COLUMNS, None),
     "RobustFitDisplay": (skdsmle.DSMinDisparity(), COLUMNS, None),
     "MixingDistributionDisplay": (skdsmle.DSDeconvolution(reliability={NAME: 0.9}), COLUMNS, None),
     "CorrectionDisplay": (skdsmle.DSErrorsInVariables(reliability={NAME: 0.9}), COLUMNS, Y),
@@ -66,7 +67,8 @@ def test_it_draws_on_the_given_axes_and_again_in_a_new_figure(name):
 )
 def test_names_are_drawn_as_plain_text(name, frame):
     display = getattr(plot, name).from_estimator(*arguments(name, frame))
-    label = display.ax_.xaxis.label
+    label = (display.ax_.yaxis if name == "QuantileDisplay" else display.ax_.xaxis).label
+    label.set_rotation(0)
     text = f"component's mean of {NAME}" if name == "LikelihoodSurfaceDisplay" else NAME
     plain = display.figure_.text(0, 0, text, parse_math=False, font=label.get_fontproperties())
     assert label.get_window_extent().width == pytest.approx(plain.get_window_extent().width)

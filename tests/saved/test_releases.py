@@ -49,11 +49,20 @@ def test_the_parameters_are_exactly_those_saved(saved):
         assert_array_equal(found[name], value, err_msg=name)
 
 
+def l2_score(fitted, X):
+    laws = [fitted.to_scipy(column) for column in range(X.shape[1])]
+    overlap = np.prod([law.expect(law.pdf) for law in laws])
+    return 2 * np.exp(fitted.score_samples(X)).mean() - overlap
+
+
 def test_the_answers_are_those_of_the_release(saved):
     fitted, X, y, expected = saved
     found = answers(fitted, X, y)
     for name, value in expected["answers"].items():
-        if name in IN_SUMMARY[1:]:
+        if name == "score" and getattr(fitted, "distribution", None) == "gamma":
+            # It was the score of the logarithm, and is now that of the values: see the changelog.
+            assert found[name] == pytest.approx(l2_score(fitted, X), rel=1e-3)
+        elif name in IN_SUMMARY[1:]:
             # A mixture finds its errors by quadrature when it is asked, and the rule may change.
             errors = expected["answers"]["std_error"]
             known = np.isfinite(errors)

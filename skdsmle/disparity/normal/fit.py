@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy.special import chdtri
 
 from skdsmle.core.algebra import Full
 from skdsmle.core.floats import LARGEST_LOG
@@ -10,12 +11,20 @@ from skdsmle.core.rows import slices
 from skdsmle.disparity.disparities import Comparison
 from skdsmle.disparity.normal.nodes import Grid, model_nodes
 from skdsmle.disparity.normal.radial import radial_log_ratios
+from skdsmle.disparity.normal.screening import NormalRows
 from skdsmle.disparity.normal.starts import FAR, ROWS_PER_COLUMN, Starts
 from skdsmle.disparity.options import FitOptions
-from skdsmle.disparity.roots import RobustEstimate, Root, choose_root
+from skdsmle.disparity.roots import (
+    RobustEstimate,
+    Root,
+    distinct_roots,
+    is_misled,
+    pearson_residuals,
+)
 from skdsmle.distributions.gaussians import Gaussians
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.distributions.normal import squared_distances
+from skdsmle.smoothing.grid import bin_points
 from skdsmle.smoothing.kernel import Kernel, Scale, least_variance
 from skdsmle.solvers.fixed_point import Update
 from skdsmle.solvers.solution import Solution
@@ -27,6 +36,13 @@ _GRID_COLUMNS = 2
 MAX_KERNEL_COLUMNS = 5  # in more, a density is out of reach
 _N_NODES = 1024  # each of which meets every row
 _FEW_ROWS = 4000  # leave time for twice the nodes, which then add no noise of their own
+_MOST_ROWS = 2**15  # that meet the nodes
+
+# When one weighted step may stand for the integral.
+_ROWS_TO_STEP = 300  # fewer cannot show that it is misled
+_NO_TAIL = 1e-6  # rows further out than this chance have no weight in it
+_NOT_CHANCE = 0.005
+_LEAST_MISFIT = 1e-3
 
 _NO_KERNEL = 1e-9  # of the local covariance: at h = 0 it gives coordinates and floors nothing
 _LEAST_VARIANCE = 0.25  # of an unsmoothed model, in kernels; a narrower one falls between nodes
@@ -43,7 +59,10 @@ class FixedMoments:
 
 @dataclass(frozen=True)
 class _Roots:
-    """The roots, with any grid that they were found on, and any rows cut off as `beyond`."""
+    """The roots, with any grid that they were found on, and any rows cut off as `beyond`.
+
+    If the first is the likelihood fit of one column's rows between two ends, `window` has those.
+    """
 
     means: np.ndarray
     covariances: np.ndarray
@@ -51,6 +70,7 @@ class _Roots:
     coverages: np.ndarray
     grid: Grid | None = None
     beyond: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.intp))
+    window: tuple[float, float] | None = None
 
 
 def fit_normal(
@@ -76,7 +96,8 @@ def fit_normal(
         solution = _robust_roots(fitter, points, masses, scale, starts)
     found = solution.estimate
 
-    floor = least_variance(scale.rows.total) if fixed.covariance is None else 0.0
+    is_exact = fixed.covariance is not None or found.window is not None
+    floor = 0.0 if is_exact else least_variance(scale.rows.total)
     covariances = _ALGEBRA.clip(found.covariances, floor)
     if found.grid is None:
         distances = squared_distances(points.T, found.means[0], covariances[0])
@@ -104,9 +125,27 @@ def fit_normal(
         )
     ]
     covariance = (covariances[0] + covariances[0].T) / 2 + np.diag(scale.dropped_variances)
-    return solution.with_estimate(
-        RobustEstimate.from_cells(roots, covariance, options.disparity, log_ratios, cells)
+    trust = options.disparity.weights(log_ratios)[cells]
+    explained = 1.0 if found.grid is None else float(masses @ trust)
+    if found.window is not None:
+        trust = ((points[0] > found.window[0]) & (points[0] < found.window[1])).astype(np.float64)
+    plain = fitter.by_moments(points, masses).estimate
+    spread = scale.columns.restore_covariance(
+        frame.unwhiten_covariance(plain.covariances), diagonal=False
     )
+    naive = np.r_[frame.unwhiten(plain.means.T), spread[0]]
+    residuals = pearson_residuals(log_ratios)[cells]
+    return solution.with_estimate(
+        RobustEstimate(roots, covariance, residuals, trust, naive, explained)
+    )
+
+
+def integrates(n_columns: int, n_rows: float, options: FitOptions) -> bool:
+    """Whether a density is within reach. If not, the fit goes by distances, and h has no effect."""
+    if n_columns <= _GRID_COLUMNS:
+        return n_rows > 2 * n_columns
+    has_rows = n_rows > ROWS_PER_COLUMN * n_columns
+    return n_columns <= MAX_KERNEL_COLUMNS and has_rows and not options.sums_over_rows
 
 
 def _robust_roots(
@@ -114,30 +153,83 @@ def _robust_roots(
 ) -> Solution[_Roots]:
     """Integrate on a grid, or on nodes from the model, or else reweight by the distances."""
     frame, options, n_columns = fitter.frame, fitter.options, len(points)
-    if options.disparity.weights(np.array([np.inf])).all():
+    if not options.disparity.is_robust:
         starts = starts.classical()
     means = frame.whiten(scale.columns.restore_points(starts.means)).T
     covariances = frame.whiten_covariance(starts.covariances)
-    if n_columns <= _GRID_COLUMNS and scale.rows.total > 2 * n_columns:
-        used = slice(None) if masses.all() else masses > 0
-        grid = Grid.of(points[:, used], masses[used], means[0], covariances[0])
-        nodes = grid.rows() if options.sums_over_rows else grid.nodes()
-        unreached = 1 - grid.centroid_masses.sum()
-        solution = fitter.by_disparity(*nodes, options.constant, means, covariances, unreached)
-        return solution.with_estimate(replace(solution.estimate, grid=grid))
-    has_rows = scale.rows.total > ROWS_PER_COLUMN * n_columns
-    if n_columns <= MAX_KERNEL_COLUMNS and has_rows and not options.sums_over_rows:
-        n_nodes = _N_NODES * (2 if len(scale.rows) <= _FEW_ROWS else 1)
-        smoothed = covariances[0] + np.eye(n_columns)
-        nodes = model_nodes(
-            points, masses, means[0], smoothed, n_nodes, options.seed, options.n_threads
-        )
-        return fitter.by_disparity(*nodes, 0.0, means[:1], covariances[:1], 1 - starts.share)
-    tip = scale.columns.origin + scale.columns.extend(starts.direction)[None]
-    direction = frame.whiten(tip)[:, 0]
-    axis = np.linalg.solve(covariances[0], direction)
-    beyond = np.flatnonzero(axis @ points - axis @ means[0] > FAR * np.sqrt(axis @ direction))
-    return fitter.by_distances(points, masses, means[0], covariances[0], beyond)
+    n_rows = scale.rows.total
+
+    def one_step(points: np.ndarray, masses: np.ndarray) -> Solution[_Roots]:
+        tip = scale.columns.origin + scale.columns.extend(starts.direction)[None]
+        direction = frame.whiten(tip)[:, 0]
+        axis = np.linalg.solve(covariances[0], direction)
+        beyond = np.flatnonzero(axis @ points - axis @ means[0] > FAR * np.sqrt(axis @ direction))
+        return fitter.by_distances(points, masses, means[0], covariances[0], beyond)
+
+    if not integrates(n_columns, n_rows, options):
+        return one_step(points, masses)
+    tries_step = options.refits and n_columns > 1 and n_rows >= _ROWS_TO_STEP
+    if not tries_step and n_columns <= _GRID_COLUMNS:
+        return _grid_roots(fitter, points, masses, scale, means, covariances)
+    rows = scale.rows.thinned(_MOST_ROWS)
+    sample, shares = frame.whiten_rows(rows), rows.weights / rows.total
+    step = one_step(sample, shares).estimate if tries_step or rows is not scale.rows else None
+    if step and tries_step and _looks_normal(step, sample, shares, rows.total):
+        return one_step(points, masses)
+    if n_columns <= _GRID_COLUMNS:
+        return _grid_roots(fitter, points, masses, scale, means, covariances)
+
+    n_nodes = _N_NODES * (2 if len(rows) <= _FEW_ROWS else 1)
+    smoothed = covariances[0] + np.eye(n_columns)
+    nodes = model_nodes(
+        sample, shares, means[0], smoothed, n_nodes, options.seed, options.n_threads
+    )
+    solution = fitter.by_disparity(*nodes, 0.0, means[:1], covariances[:1], 1 - starts.share)
+    if not step or rows is scale.rows:
+        return solution
+    # The sample's root errs nearly as its step does, and that error is known.
+    found, whole = solution.estimate, one_step(points, masses).estimate
+    mean = found.means + whole.means - step.means
+    covariance = found.covariances + whole.covariances - step.covariances
+    return solution.with_estimate(replace(found, means=mean, covariances=covariance))
+
+
+def _looks_normal(step: _Roots, points: np.ndarray, masses: np.ndarray, n_rows: float) -> bool:
+    """Whether the rows near a fit have a normal's skewness and kurtosis, so that none pulls it."""
+    n_columns = len(points)
+    whitened = np.linalg.inv(np.linalg.cholesky(step.covariances[0])) @ (points - step.means.T)
+    squares = np.einsum("ij,ij->j", whitened, whitened)
+    shares = masses * (squares < chdtri(n_columns, _NO_TAIL))
+    # Both are zero for a normal of any mean and covariance, to first order, with these variances.
+    skewness = whitened @ (shares * (squares - n_columns - 2))
+    kurtosis = shares @ (squares**2 - (n_columns + 2) * (2 * squares - n_columns))
+    misfit = (skewness @ skewness + kurtosis**2 / (4 * n_columns)) / (2 * (n_columns + 2))
+    return bool(misfit < max(chdtri(n_columns + 1, _NOT_CHANCE) / n_rows, _LEAST_MISFIT))
+
+
+def _grid_roots(
+    fitter: "_NormalFitter",
+    points: np.ndarray,
+    masses: np.ndarray,
+    scale: Scale,
+    means: np.ndarray,
+    covariances: np.ndarray,
+) -> Solution[_Roots]:
+    """In one column, the first start is the likelihood fit of the rows that the evidence keeps."""
+    options, used, window = fitter.options, slice(None) if masses.all() else masses > 0, None
+    points, masses, lost = bin_points(points[:, used], masses[used])
+    if len(points) == 1 and options.disparity.is_robust:
+        rows = fitter.rows(points[0], masses * scale.rows.total, scale)
+        verdict = rows.screen(list(zip(means[:, 0], covariances[:, 0, 0], strict=True)))
+        means = np.r_[[[verdict.fit[0]]], means]
+        covariances = np.r_[[[[verdict.fit[1] + lost]]], covariances]
+        window = rows.window(verdict) if options.refits else None
+    grid = Grid.of(points, masses, lost, means[0], covariances[0])
+    nodes = grid.rows() if options.sums_over_rows else grid.nodes()
+    unreached, n_kept = 1 - grid.centroid_masses.sum(), scale.rows.total if window else None
+    solution = fitter.by_disparity(*nodes, options.constant, means, covariances, unreached, n_kept)
+    window = None if solution.n_iter else window
+    return solution.with_estimate(replace(solution.estimate, grid=grid, window=window))
 
 
 @dataclass(frozen=True)
@@ -163,6 +255,15 @@ class _NormalFitter:
                 + added
             )
         return means, covariances
+
+    def rows(self, values: np.ndarray, weights: np.ndarray, scale: Scale) -> NormalRows:
+        """One whitened column, to be screened."""
+        mean, variance = self._impose(np.full((1, 1), np.nan), np.full((1, 1, 1), np.nan), 0)
+        held = [None if np.isnan(own) else own for own in [mean.item(), variance.item()]]
+        rounding = self.frame.whiten_covariance(np.diag(scale.rounding[scale.columns.kept])).item()
+        centre = np.quantile(values, 0.5, weights=weights, method="inverted_cdf")
+        # The scale has a quarter of the squared step, and the error of rounding has a twelfth.
+        return NormalRows(values, weights, float(centre), rounding / 3, *held)
 
     def by_moments(
         self, points: np.ndarray, masses: np.ndarray, *, added: bool = False
@@ -212,8 +313,12 @@ class _NormalFitter:
         means: np.ndarray,
         covariances: np.ndarray,
         unreached: float,
+        n_refitted: float | None = None,
     ) -> Solution[_Roots]:
-        """Descend from each start. `unreached` is the share of the data that no node stands for."""
+        """Descend from each start. `unreached` is the share of the data that no node stands for.
+
+        With `n_refitted` rows, the first start is their likelihood fit, and stays unless misled.
+        """
         options, n_columns = self.options, len(points)
         comparison = Comparison(options.disparity, log_masses, log_density, constant)
 
@@ -242,7 +347,13 @@ class _NormalFitter:
             )
             return Update(_pack(means, covariances), -values, _pack(shifts, changes), gradients)
 
-        solutions = options.descend(apply, _pack(means, covariances + self.added))
+        vectors = _pack(means, covariances + self.added)
+        if n_refitted and not is_misled(update := apply(vectors[:1]), n_refitted):
+            solutions = [Solution(update.points[0], float(update.objectives[0]), 0.0, 0, True)]
+        else:
+            solutions = [
+                replace(own, n_iter=own.n_iter or 1) for own in options.descend(apply, vectors)
+            ]
         means, covariances = unpack(np.array([solution.estimate for solution in solutions]))
         coverages = comparison.coverage(_log_density(points, means, covariances))
         # Data that the model cannot reach cost what an infinite ratio does.
@@ -252,12 +363,7 @@ class _NormalFitter:
         cost = max(unreached, 0) * outliers(np.array([_UNREACHED]))[0]
         disparities = cost - np.array([solution.objective for solution in solutions])
         sds = np.sqrt(_ALGEBRA.variances(covariances))
-        order = choose_root(
-            disparities,
-            coverages,
-            np.linalg.slogdet(covariances).logabsdet,
-            np.c_[means / sds.min(axis=0), np.log(sds)],
-        )
+        order = distinct_roots(disparities, np.c_[means / sds.min(axis=0), np.log(sds)])
         roots = _Roots(
             means[order], covariances[order] - self.added, disparities[order], coverages[order]
         )

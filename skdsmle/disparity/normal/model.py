@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from skdsmle.core.columns import check_spread, find_columns
 from skdsmle.core.rows import Rows
 from skdsmle.core.weights import Weights
-from skdsmle.disparity.normal.fit import FixedMoments, fit_normal
+from skdsmle.disparity.heaps import refuse_heap
+from skdsmle.disparity.normal.fit import FixedMoments, fit_normal, integrates
 from skdsmle.disparity.normal.starts import CLEAN_SHARE, Starts, normal_starts
 from skdsmle.disparity.options import FitOptions
 from skdsmle.disparity.roots import RobustEstimate
@@ -25,6 +26,9 @@ _H_PER_COLUMN = 0.12
 _LEAST_H = 0.2
 _NARROWING = 0.4  # where outliers are evident: it costs a little efficiency, and they pull less
 _ROWS_TO_NARROW = 50  # for each column; with fewer the density would be too ragged
+# A start has shrunk onto a heap if this share of the rows within so many sds lie within one.
+_SHRUNK = 0.8
+_NEAR = 5
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class NormalModel:
     options: FitOptions
     starts: Starts
     fixed: FixedMoments
+    names: Sequence[str]
 
     @classmethod
     def of(
@@ -59,7 +64,7 @@ class NormalModel:
         rounding = rounding_variance(rows, hide_heaps=False)
         starts = normal_starts(rows, columns.kept, rounding[columns.kept])
         scale = Scale.from_local(rows, columns, names, "full", starts.covariances[0], rounding)
-        return cls(X, weights, scale, options, starts, fixed)
+        return cls(X, weights, scale, options, starts, fixed, names)
 
     @property
     def rows(self) -> Rows:
@@ -70,10 +75,18 @@ class NormalModel:
         """The rounding that the model shares with the data: none, as the kernel hides it."""
         return np.zeros(self.X.shape[1])
 
+    @property
+    def ignores_h(self) -> bool:
+        """Whether every positive h gives the same fit."""
+        return not integrates(len(self.scale.local), self.rows.total, self.options)
+
     def fit(
-        self, h: float | None, kernel_scale: str | ArrayLike
+        self, h: float | None, kernel_scale: str | ArrayLike, *, with_errors: bool
     ) -> tuple[Kernel | None, list[Solution[RobustEstimate]]]:
         scale, n_columns = self.scale, len(self.scale.local)
+        options = self.options.at(h, with_errors=with_errors)
+        if options.disparity.is_robust:
+            self._refuse_heaps()
         if h is None:
             h, n_rows = max(_LEAST_H, _H_PER_COLUMN * n_columns), scale.rows.total
             if self.starts.share < CLEAN_SHARE and n_rows >= _ROWS_TO_NARROW * n_columns:
@@ -81,11 +94,23 @@ class NormalModel:
             h = self.options.automatic_h(h, n_columns, n_rows)
             h = scale.equivalent_h(h, kernel_scale)
         kernel = scale.kernel_or_none(h, kernel_scale)
-        options = self.options if kernel else self.options.for_likelihood()
         solution = fit_normal(
             self.X, self.weights.values, scale, self.starts, kernel, self.fixed, options
         )
         return kernel, [solution]
+
+    def _refuse_heaps(self) -> None:
+        """Refuse a majority of ties that the start has shrunk onto. Coarse rounding is none."""
+        sample, sds = self.rows.sample, np.sqrt(np.diag(self.starts.covariances[0]))
+        values = sample.values()
+        for column, sd, mean in zip(
+            self.scale.columns.kept, sds, self.starts.means[0], strict=True
+        ):
+            gaps = np.abs(values[:, column] - mean)
+            if (gaps < sd) @ sample.weights > _SHRUNK * ((gaps < _NEAR * sd) @ sample.weights):
+                levels, labels = np.unique(values[:, column], return_inverse=True)
+                if not (gaps >= sd).any() or np.median(gaps[gaps >= sd]) > _NEAR * sd:
+                    refuse_heap(levels, np.bincount(labels, sample.weights), self.names[column])
 
 
 def _fixed_moments(families: Sequence[Family]) -> FixedMoments:

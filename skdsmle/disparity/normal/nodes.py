@@ -12,7 +12,6 @@ from skdsmle.core.algebra import log_determinant
 from skdsmle.core.rows import slices
 from skdsmle.core.threads import map_blocks
 from skdsmle.distributions.normal import normal_log_density
-from skdsmle.smoothing.grid import bin_points
 from skdsmle.smoothing.sobol import sobol_levels
 
 _WINDOW = {1: 60.0, 2: 15.0}  # sds of the start; rows beyond are outliers whatever the fit
@@ -40,10 +39,15 @@ class Grid:
 
     @classmethod
     def of(
-        cls, points: np.ndarray, masses: np.ndarray, mean: np.ndarray, covariance: np.ndarray
+        cls,
+        points: np.ndarray,
+        masses: np.ndarray,
+        lost: float,
+        mean: np.ndarray,
+        covariance: np.ndarray,
     ) -> Self:
+        """`lost` is the variance that binning took from the points."""
         n_columns = len(points)
-        points, masses, lost = bin_points(points, masses)
         reach = _WINDOW[n_columns] * np.sqrt(np.diag(covariance) + 1)
         inside = (np.abs(points.T - mean) <= reach).all(axis=1)
         points, masses = points[:, inside], masses[inside]

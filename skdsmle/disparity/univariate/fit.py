@@ -1,166 +1,165 @@
-"""The minimum disparity fit of one family to one column."""
+"""The fit of one family to one column: by the disparity, or by the likelihood of the rows kept."""
 
-from dataclasses import dataclass
-from functools import cached_property
+import warnings
+from dataclasses import replace
 
 import numpy as np
 
-from skdsmle.core.floats import LARGEST_LOG, TINY
-from skdsmle.core.weights import Weights
-from skdsmle.disparity.disparities import Comparison
+from skdsmle.core.floats import TINY
+from skdsmle.core.rows import systematic_sample
 from skdsmle.disparity.options import FitOptions
-from skdsmle.disparity.roots import RobustEstimate, Root, choose_root
-from skdsmle.disparity.univariate.cells import Cells, Column
-from skdsmle.inference.sandwich import influence_covariance, matched_to_model, sandwich
-from skdsmle.solvers.fixed_point import Update
+from skdsmle.disparity.roots import (
+    RobustEstimate,
+    Root,
+    distinct_roots,
+    is_misled,
+    pearson_residuals,
+)
+from skdsmle.disparity.univariate.cells import Cells
+from skdsmle.disparity.univariate.column import MOST_ROWS
+from skdsmle.disparity.univariate.draws import FEW_ROWS, likelihood_draws
+from skdsmle.disparity.univariate.likelihood import OUTSIDE
+from skdsmle.disparity.univariate.objective import CellDisparity
+from skdsmle.disparity.univariate.screening import Screening
+from skdsmle.distributions.families import Family
+from skdsmle.solvers.newton import Peak
 from skdsmle.solvers.solution import Solution
 
 _MASS_ERROR = 1e-3  # a total probability further from 1 is no rounding error
 _SDS_PER_SHARE = 4  # about the shift that a change in the cdf amounts to
-_LOG_NOTHING = -1e4  # a log mass whose exponential is 0 under any model
 
-# Derivatives.
-_STEP = 1e-5  # of a central difference
-_LARGEST_SCORE = 1e5  # at the end of a moving support a cell's mass appears from nothing
-_RIDGE = 1e-9  # on the information, for a parameter that has none
 
-# Beyond these logs a shape only chases a limiting family, and a proportion has no digits left.
-_LARGEST_SHAPE = 14
-_LARGEST_COUNT_SHAPE = 40
-_LARGEST_LOGIT = 10
+def fit_likelihood(screening: Screening, options: FitOptions) -> Solution[RobustEstimate]:
+    """Plain maximum likelihood."""
+    screening = screening.plain
+    solution = screening.whole
+    if peers := _scipys_fit(screening):
+        other = screening.polished(screening.rows, *peers)
+        solution = max(solution, other, key=lambda own: own.objective)
+    kept, point = np.ones(len(screening.rows.weights), dtype=bool), solution.estimate.point
+    estimate = _estimate(screening, solution, kept, np.zeros(len(screening.values)), options)
+    return solution.with_estimate(replace(estimate, naive=point))
+
+
+def fit_censored(screening: Screening, options: FitOptions) -> Solution[RobustEstimate]:
+    """A censored row has no density to compare, so its residual is that of the tail beyond it."""
+    rows, solution = screening.rows, screening.trimmed
+    tails = rows.tails(solution.estimate).min(axis=0)
+    order = np.argsort(tails, kind="stable")
+    as_far = rows.weights[order].cumsum()[np.searchsorted(tails[order], tails, side="right") - 1]
+    residuals = (as_far / rows.total / np.clip(2 * tails, TINY, 1) - 1)[screening.groups]
+    return solution.with_estimate(
+        _estimate(screening, solution, screening.verdict.kept, residuals, options)
+    )
 
 
 def fit_column(
-    column: Column,
-    starts: np.ndarray,
-    values: np.ndarray,
-    weights: Weights,
-    kernel_sd: float,
-    options: FitOptions,
+    screening: Screening, kernel_sd: float, options: FitOptions
 ) -> Solution[RobustEstimate]:
-    """Descend from each start. `values` are the rows to be judged, in the user's order."""
-    family = column.family
+    """Descend from the likelihood fit of the rows kept, unless `options` let that stand."""
+    column, trimmed, kept = screening.column, screening.trimmed, screening.verdict.kept
     cells = Cells.of(column, kernel_sd, round_model=options.smooths_model)
-    objective = _CellDisparity(column, cells, options)
-    solutions = options.descend(objective.apply, (starts - objective.origin) / objective.units)
-    vectors = np.array([solution.estimate for solution in solutions])
-    disparities = -np.array([solution.objective for solution in solutions])
+    objective, places = CellDisparity(column, cells, options), cells.locate(screening.values)
+    starts = np.array([peak.point for peak in [trimmed.estimate, *screening.starts.robust]])
+    vectors = (starts - objective.origin) / objective.units
+    update = objective.apply(vectors[:1])
+    stands = options.refits and not is_misled(update, column.n_rows)
+    if stands:
+        vectors, disparities = vectors[:1], -update.objectives
+    else:
+        solutions = options.descend(objective.apply, vectors)
+        vectors = np.array([solution.estimate for solution in solutions])
+        disparities = -np.array([solution.objective for solution in solutions])
 
-    points = objective.origin + vectors * objective.units
-    log_models = np.log(objective.models(vectors) + TINY)
-    if not np.abs(np.exp(log_models).sum(axis=1) - 1).min() < _MASS_ERROR:
+    points, models = objective.origin + vectors * objective.units, objective.models(vectors)
+    if not abs(models[0].sum() - 1) < _MASS_ERROR:
         raise ValueError(
-            f"The cdf of {family.distribution.name} does not run from 0 to 1 near these data, so "
-            "it cannot be fitted."
+            f"The cdf of {column.family.distribution.name} does not run from 0 to 1 near these "
+            "data, so it cannot be fitted."
         )
-    coverages = objective.comparison.coverage(log_models)
-    quartiles = family.distribution.ppf([0.25, 0.75], **family.params(points[:, None]))
-    widths = np.broadcast_to(np.ptp(family.forward(quartiles), axis=-1), len(points))
+    coverages = objective.comparison.coverage(np.log(models + TINY))
     # Roots are told apart by their densities, since a parameter may hardly matter.
-    order = choose_root(
-        disparities, coverages, widths, np.cumsum(np.exp(log_models), axis=1) * _SDS_PER_SHARE
-    )
     roots = [
-        Root(
-            {name: np.array([float(value)]) for name, value in family.params(points[root]).items()},
-            float(disparities[root]),
-            float(coverages[root]),
-        )
-        for root in order
+        _root(column.family, points[root], disparities[root], coverages[root])
+        for root in distinct_roots(disparities, np.cumsum(models, axis=1) * _SDS_PER_SHARE)
     ]
-    best = order[0]
-    log_ratios = objective.comparison.log_density - log_models[best]
-    trust, places = options.disparity.weights(log_ratios), cells.locate(values)
-    n_trusted = max(column.n_rows * cells.masses @ trust, 1.0)
-    sampled = None
+    log_ratios = objective.comparison.log_density - np.log(models[0] + TINY)
+    residuals, trust = pearson_residuals(log_ratios)[places], options.disparity.weights(log_ratios)
+    explained = float(cells.masses @ trust)
+    if stands:
+        estimate = _estimate(screening, trimmed, kept, residuals, options)
+        return trimmed.with_estimate(replace(estimate, roots=roots, explained=explained))
+
+    sampled, weights = None, screening.weights
     if weights.is_sampling:
         sampled = weights.discounted(trust[places]).summed(places, len(trust))
-    covariance = objective.covariance(vectors[best], n_trusted, sampled)
-    estimate = RobustEstimate.from_cells(roots, covariance, options.disparity, log_ratios, places)
-    return solutions[best].with_estimate(estimate)
+    covariance = objective.covariance(vectors[0], max(column.n_rows * explained, 1.0), sampled)
+    draws = None
+    if column.n_rows < FEW_ROWS:
+        draws = _errors(screening, trimmed.estimate, kept, options)[1]
+        draws = None if draws is None else draws + np.r_[points[0] - trimmed.estimate.point, 0]
+    naive = screening.whole.estimate.point
+    return solutions[0].with_estimate(
+        RobustEstimate(roots, covariance, residuals, trust[places], naive, explained, draws)
+    )
 
 
-@dataclass(frozen=True)
-class _CellDisparity:
-    """The disparity as a function of the free parameters, with the location in robust sds."""
+def _root(family: Family, point: np.ndarray, disparity: float, coverage: float) -> Root:
+    params = {name: np.array([float(value)]) for name, value in family.params(point).items()}
+    return Root(params, float(disparity), float(coverage))
 
-    column: Column
-    cells: Cells
-    options: FitOptions
 
-    @cached_property
-    def _is_location(self) -> np.ndarray:
-        return np.array([name == "loc" for name in self.column.family.free], dtype=bool)
+def _estimate(
+    screening: Screening,
+    solution: Solution[Peak],
+    kept: np.ndarray,
+    residuals: np.ndarray,
+    options: FitOptions,
+) -> RobustEstimate:
+    """A likelihood fit to the `kept` groups, with its errors."""
+    rows, peak = screening.rows, solution.estimate
+    if not solution.objective > OUTSIDE:
+        raise ValueError(
+            f"No parameters of {rows.family.distribution.name} were found under which every row is "
+            f"possible, given the fixed values {rows.family.fixed}."
+        )
+    root = _root(rows.family, peak.point, np.nan, kept @ rows.weights / rows.total)
+    covariance, draws = _errors(screening, peak, kept, options)
+    weights, naive = screening.row_weights(kept), screening.whole.estimate.point
+    return RobustEstimate([root], covariance, residuals, weights, naive, draws=draws)
 
-    @cached_property
-    def origin(self) -> np.ndarray:
-        return self._is_location * self.column.centre_and_spread[0]
 
-    @cached_property
-    def units(self) -> np.ndarray:
-        return np.where(self._is_location, self.column.centre_and_spread[1], 1.0)
+def _errors(
+    screening: Screening, peak: Peak, kept: np.ndarray, options: FitOptions
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The covariance of a likelihood fit, and draws where a normal would not describe it."""
+    rows, weights, size = screening.rows[kept], screening.weights, len(peak.point)
+    if not options.with_errors or not size:
+        return np.full((size, size), np.nan), None
+    sampled = weights.summed(screening.groups, len(kept))[kept] if weights.is_sampling else None
+    covariance = rows.covariance(peak, sampled)
+    if covariance is None:
+        guess = np.diag(rows.family.units(peak.point) ** 2) / rows.total
+        draws = likelihood_draws(rows, peak.point, guess)
+        return np.atleast_2d(np.cov(draws[:, :-1].T, aweights=draws[:, -1], ddof=0)), draws
+    if (rows.n_measured or rows.total) < FEW_ROWS and sampled is None:
+        return covariance, likelihood_draws(rows, peak.point, covariance)
+    return covariance, None
 
-    @cached_property
-    def comparison(self) -> Comparison:
-        options, smoothed = self.options, self.cells.smooth(self.cells.masses)
-        masses = self.cells.masses if options.sums_over_rows else smoothed
-        # An empty cell counts as a model's mass at the least ratio; a sum over rows leaves it out.
-        log_masses = np.log(masses + TINY) + _LOG_NOTHING * (options.sums_over_rows & (masses == 0))
-        return Comparison(options.disparity, log_masses, np.log(smoothed + TINY), options.constant)
 
-    def _raw_models(self, points: np.ndarray) -> np.ndarray:
-        params = self.column.family.params(self.origin + points[..., None, :] * self.units)
-        masses = self.cells.model_masses(params)
-        return np.broadcast_to(masses, (*points.shape[:-1], len(self.cells.masses)))
-
-    def models(self, points: np.ndarray) -> np.ndarray:
-        raw = self._raw_models(points)
-        return self.cells.smooth(raw) if self.options.smooths_model else raw
-
-    def _scores(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The log model, its gradient in each cell, and its Fisher information."""
-        size = points.shape[1]
-        shifts = _STEP * np.r_[np.zeros((1, size)), np.eye(size), -np.eye(size)]
-        models = self.models(points[:, None] + shifts) + TINY
-        logs = np.log(models)
-        scores = (logs[:, 1 : size + 1] - logs[:, size + 1 :]) / (2 * _STEP)
-        scores = np.clip(scores, -_LARGEST_SCORE, _LARGEST_SCORE)
-        return logs[:, 0], scores, (scores * models[:, :1]) @ scores.mT
-
-    def apply(self, points: np.ndarray) -> Update:
-        family = self.column.family
-        largest_shape = _LARGEST_COUNT_SHAPE if family.discrete else _LARGEST_SHAPE
-        limits = np.where(family.is_shape, largest_shape, LARGEST_LOG)
-        is_proportion = [family.ranges[name] == "proportion" for name in family.free]
-        highest = np.where(is_proportion, _LARGEST_LOGIT, limits)
-        points = np.clip(points, -limits, highest)
-        logs, scores, information = self._scores(points)
-        values, cell_scores = self.comparison(logs)
-        valid = np.isfinite(values) & np.isfinite(information).all(axis=(1, 2))
-        gradients = np.where(valid[:, None], (scores @ cell_scores[..., None])[..., 0], 0)
-        blocked = np.where(gradients > 0, points == highest, points == -limits)
-        gradients[blocked] = 0
-        is_open = valid[:, None, None] & ~blocked[:, None] & ~blocked[..., None]
-        information = np.where(is_open, information, 0) + _RIDGE * np.eye(points.shape[1])
-        # A scoring step, which moves no parameter by more than its unit.
-        steps = np.linalg.solve(information, gradients[..., None])[..., 0]
-        steps /= np.abs(steps).max(axis=1, initial=1, keepdims=True)
-        return Update(points, np.where(valid, -values, -1 / TINY), steps, gradients)
-
-    def covariance(self, point: np.ndarray, n_rows: float, sampled: Weights | None) -> np.ndarray:
-        """The sandwich at the model, where every disparity has the likelihood's influence.
-
-        Sampling weights may depend on the values, so `sampled` has those that fell in each cell.
-        """
-        _, (scores,), (bread,) = self._scores(point[None])
-        influences = self.cells.smooth(scores) if self.options.smooths_model else scores
-
-        def under(weights: Weights) -> np.ndarray:
-            meat = influence_covariance(influences, weights) / n_rows
-            return sandwich(bread, meat, n_rows) * np.outer(self.units, self.units)
-
-        modelled = under(Weights.frequencies(n_rows * self._raw_models(point)))
-        if sampled is None:
-            return modelled
-        as_frequencies = under(Weights.frequencies(sampled.values))
-        return matched_to_model(under(sampled), np.diag(as_frequencies), np.diag(modelled))
+def _scipys_fit(screening: Screening) -> list[Peak]:
+    """scipy's own estimate, as one more start where the likelihood may have several peaks."""
+    family, rows = screening.column.family, screening.rows
+    is_simple = screening.whole.estimate.is_smooth and len(family.free) < 3
+    if is_simple or family.discrete or screening.labels is not None:
+        return []
+    picks, counts = systematic_sample(np.cumsum(rows.weights), min(round(rows.total), MOST_ROWS))
+    values = rows.spans.values[picks.repeat(counts.astype(np.intp))]
+    fixed = {f"f{name}": value for name, value in family.fixed.items()}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            found = family.distribution.fit(values, **fixed)
+    except (RuntimeError, ValueError):  # scipy found no estimate
+        return []
+    point = family.point(dict(zip(family.ranges, found, strict=True)))
+    return [rows.start_at(point)] if np.isfinite(point).all() else []

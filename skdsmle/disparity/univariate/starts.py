@@ -1,58 +1,109 @@
 """Starts for a family that a large share of outliers cannot spoil."""
 
 import itertools
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri
 
-from skdsmle.disparity.univariate.cells import Column
+from skdsmle.disparity.univariate.column import Column
+from skdsmle.disparity.univariate.likelihood import Likelihood
 from skdsmle.distributions.families import Family
+from skdsmle.solvers.newton import Peak
 
 _LEVELS = np.linspace(0.1, 0.9, 7)
-# The middle of all the rows, then the lowest 60% and the highest 60% as if they were all.
-_MODEL_LEVELS = np.array([0.25 + (_LEVELS - 0.1) / 1.6, _LEVELS, _LEVELS])
-_DATA_LEVELS = np.array([_MODEL_LEVELS[0], 0.6 * _LEVELS, 0.4 + 0.6 * _LEVELS])
+_WIDE = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98])
+# All the rows; their middle; then the lowest 60% and the highest 60% as if they were all.
+_MODEL_LEVELS = np.array([_WIDE, 0.25 + (_LEVELS - 0.1) / 1.6, _LEVELS, _LEVELS])
+_DATA_LEVELS = np.array([*_MODEL_LEVELS[:2], 0.6 * _LEVELS, 0.4 + 0.6 * _LEVELS])
+_WINDOWS = [(0.15, 0.85), (0, 0.6), (0.4, 1)]  # the same for rows that have no quantiles to match
+_WINDOW_TOL, _WINDOW_ITERATIONS = 5e-3, 20
+
 # The grid for each shape.
-_GRID_SIZES = {1: 15, 2: 11}  # by the number of shapes; a coarser grid loses the ridge of counts
-_LEAST_GRID_SIZE = 5  # for more shapes
-_LOG_REACH = 4.0  # of the first, for a shape on a log or logit scale
-_CLOSING = 0.3  # of the reach in each round, which covers the last round's cell
-_COUNT_CLOSING = 0.5
-_COUNT_ROUNDS = 12  # enough to walk to any mean, and then close in
+_GRID_SIZES = {1: 15, 2: 8, 3: 4}  # by the number of shapes
+_LEAST_GRID_SIZE = 3  # for more shapes
+_LOG_REACH = 3.0  # of the first, for a shape on a log or logit scale
+_COUNT_REACH = 12.0
+_CLOSING = 0.35  # of the reach in each round, which covers the last round's cell
+_ROUNDS = 3
+_MOST_ROUNDS = 12  # while the error keeps halving at the grid's rim, the grid walks on
+_RIVALS = 3  # further starts for a likelihood in several shapes, which may have several peaks
 
 _LEAST_SCALE = 1e-3  # robust sds, for quantiles that tie
-_LEAST_COUNT_SD = 0.3  # likewise
-_VARIANCE_WEIGHT = 0.02  # against the mean, which a family with one shape must match first
 
 
-def family_starts(column: Column) -> np.ndarray:
-    """Match quantiles, or for counts their mean and sd, on a grid of shapes that closes in."""
+@dataclass(frozen=True)
+class Starts:
+    """Starts for the likelihood of all the rows, and fits to parts of them."""
+
+    whole: list[Peak]
+    robust: list[Peak]
+
+
+def family_starts(column: Column, rows: Likelihood) -> Starts:
+    """Match quantiles. For counts and for censored rows, maximise the likelihood of some rows."""
+    family = column.family
+    if family.discrete:
+        grid = _COUNT_REACH * _grid(len(family.free))
+        whole = [rows.start_at(grid[rows(grid).argmax()])]
+    else:
+        matched, rivals = _match_on_grids(column)
+        whole = [rows.start_at(point) for point in [matched[0], *rivals]]
+        if not rows.spans.is_censored:
+            return Starts(whole, [rows.start_at(point) for point in matched[1:]])
+    windows = [
+        (rows.spans.values >= low) & (rows.spans.values <= high)
+        for low, high in np.quantile(
+            rows.spans.values, _WINDOWS, weights=rows.weights, method="inverted_cdf"
+        )
+    ]
+    return Starts(
+        whole,
+        [
+            rows[kept].maximise(whole[:1], _WINDOW_TOL, _WINDOW_ITERATIONS).estimate
+            for kept in windows
+        ],
+    )
+
+
+def _grid(n_shapes: int) -> np.ndarray:
+    # An irrational shift keeps it off the values, such as 0, at which a family degenerates.
+    steps = np.linspace(-1, 1, _GRID_SIZES.get(n_shapes, _LEAST_GRID_SIZE)) + np.sqrt(2e-4)
+    return np.array(list(itertools.product(steps, repeat=n_shapes)))
+
+
+def _match_on_grids(column: Column) -> tuple[np.ndarray, np.ndarray]:
+    """The best match to each set of quantiles, on grids that close in, and rivals to the first."""
     family = column.family
     targets = column.quantiles(_DATA_LEVELS.ravel()).reshape(_DATA_LEVELS.shape)
     shapes = list(itertools.compress(family.free, family.is_shape))
-    size = _GRID_SIZES.get(len(shapes), _LEAST_GRID_SIZE)
-    grid = np.array(list(itertools.product(np.linspace(-1, 1, size), repeat=len(shapes))))
-    reach = np.array([1.0 if family.ranges[name] == "real" else _LOG_REACH for name in shapes])
-    best, rows = np.zeros((len(targets), len(family.free))), np.arange(len(targets))
-    for _ in range(1 if not shapes else _COUNT_ROUNDS if family.discrete else 2 + len(shapes)):
+    grid, each = _grid(len(shapes)), np.arange(len(targets))
+    reach = np.array([1.0 if family.ranges[name].low == -np.inf else _LOG_REACH for name in shapes])
+    best, least = np.zeros((len(targets), len(family.free))), np.full(len(targets), np.inf)
+    rivals, n_closed = best[:0], 0
+    for done in range(_MOST_ROUNDS):
         points = np.zeros((len(targets), len(grid), len(family.free)))
         points[..., : len(shapes)] = best[:, None, : len(shapes)] + reach * grid
         with np.errstate(all="ignore"):
-            match = _match_moments if family.discrete else _match_quantiles
-            errors = np.nan_to_num(
-                match(family, points, targets, column), nan=np.inf, posinf=np.inf
-            )
-        if np.isinf(errors.min(axis=1)).any():
+            errors = _match_quantiles(family, points, targets, column)
+        errors = np.where(np.isfinite(errors), errors, np.inf)
+        chosen, lowest = errors.argmin(axis=1), errors.min(axis=1)
+        if not done and len(shapes) > 1:
+            order = np.argsort(errors[0], kind="stable")
+            firsts = np.unique(grid[order] > 0, axis=0, return_index=True)[1]
+            rivals = points[0, order[np.sort(firsts)[1 : _RIVALS + 1]]]
+        walks = (np.abs(grid[chosen]) > 0.9).any(axis=1) & (lowest < least / 2) & (done > 0)
+        best = np.where((lowest < least)[:, None], points[each, chosen], best)
+        least = np.minimum(least, lowest)
+        if np.isinf(least).any():
             raise ValueError(
                 f"No parameters of {family.distribution.name} were found that suit the data and "
                 f"the fixed values {family.fixed}."
             )
-        chosen = errors.argmin(axis=1)
-        best = points[rows, chosen]
-        # Counts may have any size, so their grid walks on for as long as its rim is best.
-        if not (family.discrete and (np.abs(grid[chosen]) == 1).all(axis=0).any()):
-            reach = reach * (_COUNT_CLOSING if family.discrete else _CLOSING)
-    return best
+        if not walks.any():
+            reach, n_closed = reach * _CLOSING, n_closed + 1
+        if n_closed == _ROUNDS or not shapes:
+            break
+    return best, rivals
 
 
 def _match_quantiles(
@@ -60,7 +111,7 @@ def _match_quantiles(
 ) -> np.ndarray:
     """Return the squared errors, and write the best location and scale into `points`."""
     params, targets = family.params(points[..., None, :]), targets[:, None]
-    model = family.forward(family.distribution.ppf(_MODEL_LEVELS[:, None], **params))
+    model = family.forward(family.quantiles(_MODEL_LEVELS[:, None], params))
     model = np.broadcast_to(model, (*points.shape[:2], len(_LEVELS)))
     # A free scale stands at 1 so far, and a free location at 0.
     if "scale" in family.free and family.transformed:
@@ -78,13 +129,3 @@ def _match_quantiles(
         shifts = (targets - model).mean(axis=-1)
         points[..., family.free.index("loc")], model = shifts, model + shifts[..., None]
     return ((targets - model) ** 2).sum(axis=-1)
-
-
-def _match_moments(
-    family: Family, points: np.ndarray, targets: np.ndarray, column: Column
-) -> np.ndarray:
-    mean, variance = family.distribution.stats(**family.params(points), moments="mv")
-    spreads = np.ptp(targets, axis=1) / np.ptp(ndtri(_MODEL_LEVELS), axis=1)
-    spreads = np.maximum(spreads, _LEAST_COUNT_SD)[:, None]
-    misses = np.arcsinh((mean - targets.mean(axis=1, keepdims=True)) / spreads)
-    return misses**2 + _VARIANCE_WEIGHT * np.log(variance / spreads**2) ** 2
