@@ -22,7 +22,7 @@ MARGIN = 3.5  # for each side that loses rows
 _USUAL_SHARE = 0.1  # of the rows; a small sample has clumps by chance, so more need more evidence:
 _CLUMP_MARGIN = 40.0  # times the further rows, over the spare ones that are kept
 _LEAST_SCATTER = 0.25  # added to a group's sum of squared log distances, so one row has a density
-_REMOTE, _RIM = 1.5, 0.95  # sds of the kept values, past this quantile of them
+_REMOTE, _RIM = 1.5, 0.85  # sds of the kept values, past this quantile of all the rows
 
 # Proposals.
 _EXCESSES = (3, 100)  # rows are proposed where they are so many times as dense as the fit
@@ -142,7 +142,7 @@ def _split_score(rows: Trimmable[Fit], aside: np.ndarray, fit: Fit) -> float:
 
 
 def _is_remote(departures: Departures, kept: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Censored rows whose bounds lie far beyond the kept rows, on each side.
+    """Censored rows whose bounds lie far beyond nearly all the rows, on each side.
 
     The likelihood takes a bound as given, and so cannot see that it is itself a gross error. Such a
     row is set aside at no cost.
@@ -153,15 +153,8 @@ def _is_remote(departures: Departures, kept: np.ndarray, weights: np.ndarray) ->
     if not is_bound.any() or not measured.any():
         return np.zeros((2, len(kept)), dtype=bool)
     sd = np.sqrt(np.cov(above[measured], aweights=weights[measured], ddof=0))
-    rims = np.quantile(
-        departures.distances[:, kept],
-        _RIM,
-        axis=1,
-        weights=weights[kept],
-        method="inverted_cdf",
-        keepdims=True,
-    )
-    return is_bound & (departures.distances > rims + _REMOTE * sd)
+    rims = np.quantile(departures.distances, _RIM, axis=1, weights=weights, method="inverted_cdf")
+    return is_bound & (departures.distances > rims[:, None] + _REMOTE * sd)
 
 
 def _excesses(rows: Trimmable[Fit], fit: Fit) -> Iterator[np.ndarray]:

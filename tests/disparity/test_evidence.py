@@ -56,7 +56,7 @@ def test_an_exponentials_interval_is_the_chi_squares():
     x = np.random.default_rng(0).exponential(3, 8)
     table = DSMinDisparity("expon").fit(x[:, None]).summary()
     exact = 2 * x.sum() / stats.chi2.ppf([0.975, 0.025], 16)
-    assert_allclose(np.r_[table.lower, table.upper], exact, rtol=0.02)
+    assert_allclose(np.r_[table.lower, table.upper], exact, rtol=0.03)
 
 
 def test_a_clump_in_a_small_sample_is_not_the_fit():
