@@ -12,7 +12,8 @@ from skdsmle.core.rows import slices
 from skdsmle.core.stacks import of_rows
 from skdsmle.distributions.normal import normal_log_density
 
-_LEVEL_ERROR = 1e-9  # of a quantile's tail probability, as a share of it
+_SCORE_ERROR = 1e-8  # in the normal score of a quantile's level
+_FARTHEST = 40.0  # a normal score beyond that of any level
 
 
 @dataclass(frozen=True)
@@ -64,14 +65,16 @@ class UnivariateMixture:
 
     def _quantile(self, levels: np.ndarray) -> np.ndarray:
         """The root lies between the least and the greatest of the components' own quantiles."""
-        own = self.means + self.sds * ndtri(levels)
-        low, high, tails = own.min(axis=0), own.max(axis=0), np.minimum(levels, 1 - levels)
+        scores = ndtri(levels)
+        own = self.means + self.sds * scores
+        low, high = own.min(axis=0), own.max(axis=0)
 
         def excess(x: np.ndarray, places: np.ndarray) -> np.ndarray:
-            return (self[places]._cdf(x) - levels[places]) / tails[places]
+            """In normal scores, where it is nearly a line."""
+            return np.clip(ndtri(self[places]._cdf(x)), -_FARTHEST, _FARTHEST) - scores[places]
 
         found = find_root(
-            excess, (low, high), args=(np.arange(len(levels)),), tolerances={"fatol": _LEVEL_ERROR}
+            excess, (low, high), args=(np.arange(len(levels)),), tolerances={"fatol": _SCORE_ERROR}
         )
         # There is no change of sign where the ends coincide, or the first is a heavy atom.
         return np.where(found.success, found.x, np.where(found.f_bracket[0] > 0, low, high))

@@ -85,15 +85,16 @@ class MeasurementErrorEstimator(SmoothedEstimator[Prepared]):
         return np.zeros_like(self.support_)
 
     def _covariate_position(self, column: int | str) -> int:
-        header, reduction = self._covariate_header(), self._reduction
-        column = header.position(column, "column")
-        recovered = reduction.lift[column] @ reduction.projection[:, column]
-        if not np.isclose(recovered, 1):
+        place = self._covariate_header().position(column, "column")
+        self._check_kept(place, self._reduction)
+        return place
+
+    def _check_kept(self, place: int, reduction: Reduction) -> None:
+        if not np.isclose(reduction.lift[place] @ reduction.projection[:, place], 1):
             raise ValueError(
-                f"Column {header.describe(column)} is exact, and enters the fit only through an "
-                "index. Its own values give its distribution."
+                f"Column {self._covariate_header().describe(place)} is exact, and enters the fit "
+                "only through an index. Its own values give its distribution."
             )
-        return column
 
     def _check_common(self) -> None:
         check_number(self.tol, "tol", least=0, integer=False)

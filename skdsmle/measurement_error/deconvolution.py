@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin
+from sklearn.utils.validation import check_is_fitted
 
 from skdsmle.core.header import Column, column_names
 from skdsmle.core.parameters import RandomState, as_seed, check_flag, check_option, is_auto
@@ -29,7 +30,10 @@ from skdsmle.measurement_error.npmle.fit import SOLVERS, deconvolution_h, fit_at
 from skdsmle.measurement_error.npmle.lattice import on_lattice
 from skdsmle.measurement_error.npmle.nodes import smoothed_likelihood
 from skdsmle.measurement_error.observed import ObservedRows
-from skdsmle.smoothing.kernel import Scale
+from skdsmle.smoothing.kernel import Kernel, Scale
+from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
+
+_FEW_COLUMNS = 3  # to which sds may bring the maximiser's; in more it would take ten times as long
 
 
 @dataclass(frozen=True)
@@ -199,7 +203,7 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[_Prepared]):
         rng = self._sampling_rng(n_samples, random_state)
         self._check_smooth("sample")
         points = rng.permutation(self._smooth.mixture.draw(n_samples, rng)[0])
-        return self._visible(self._reduction.restore(points.T))
+        return self._visible(self._smooth.reduction.restore(points.T))
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """Return each row's log density of the noisy covariates, given all else in the row."""
@@ -269,40 +273,46 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[_Prepared]):
                 sds = SdCovariates.find(sample, always=not is_auto(self.sd_dependence))
             return _Prepared(sample, sds, sds.extended(sample))
 
-    def _fit_prepared(self, samples: _Prepared, *, with_sdof: bool = True) -> Self:
-        sample, sds = samples.extended, samples.sds
+    def _fit_prepared(self, prepared: _Prepared, *, with_sdof: bool = True) -> Self:
+        rows, sds = prepared.extended, prepared.sds
         if not self._can_smooth_sds(self.h != 0):
-            sample, sds = samples.plain, SdCovariates.none()
-        self._sd_fields, self.sd_dependence_ = state.store_sd_covariates(sds), bool(len(sds))
-        self._reduction_fields = state.store_reduction(sample.reduction)
+            rows, sds = prepared.plain, SdCovariates.none()
+        most_columns = max(len(prepared.plain.points), _FEW_COLUMNS)
+        for_atoms = rows if len(rows.points) <= most_columns else prepared.plain
         with block_threads(self.n_jobs):
-            kernel = self._kernel(sample, deconvolution_h(sample))
-            rng = np.random.default_rng(as_seed(self.random_state))
-            nodes = smoothed_likelihood(sample, kernel, rng, self.integration, self.n_draws)
-            solution = fit_atoms(nodes, sample, self.solver, self.tol, self.max_iter, self.verbose)
-            mixing = solution.estimate
-            self._store_distribution(
-                sample, kernel, mixing.atoms, mixing.weights, with_sdof=with_sdof
-            )
-            self._atoms, self._node_fields = mixing.atoms, state.store_nodes(nodes)
-            self.objective_ = log_likelihood(nodes, mixing) - sample.reduction.log_volume
-            smooth = fit_smooth(
-                nodes, mixing, kernel, sample.weighting.total, len(sample.covariates.noisy)
-            )
-        self._smooth_fields, self.support_ = (
-            state.store_smooth(smooth),
-            self._visible(self.support_),
-        )
-        self.kernel_covariance_ = self._visible(self._visible(self.kernel_covariance_).T)
-        self.error_covariance_ = self._visible(self._visible(self.error_covariance_).T)
-        self.max_gradient_, self.n_iter_ = solution.remaining_gain, solution.n_iter
-        self.converged_ = solution.converged
-        if not solution.converged:
+            kernel, nodes = self._smoothed(for_atoms)
+            atoms: Discrete | None = self._fit_maximiser(for_atoms, kernel, nodes, with_sdof)
+            if for_atoms is not rows:
+                (kernel, nodes), atoms = self._smoothed(rows), None
+            smooth = fit_smooth(rows, kernel, nodes, atoms)
+        self._smooth_fields = state.store_smooth(smooth)
+        self._sd_fields, self.sd_dependence_ = state.store_sd_covariates(sds), bool(len(sds))
+        if not self.converged_:
             self._warn_unconverged(
-                f"The gradient is {solution.remaining_gain:.2g}. Raise max_iter or h, or use "
+                f"The gradient is {self.max_gradient_:.2g}. Raise max_iter or h, or use "
                 "solver='auto'."
             )
         return self
+
+    def _smoothed(self, rows: ObservedRows) -> tuple[Kernel | None, NodeLikelihood]:
+        kernel = self._kernel(rows, deconvolution_h(rows))
+        rng = np.random.default_rng(as_seed(self.random_state))
+        return kernel, smoothed_likelihood(rows, kernel, rng, self.integration, self.n_draws)
+
+    def _fit_maximiser(
+        self, rows: ObservedRows, kernel: Kernel | None, nodes: NodeLikelihood, with_sdof: bool
+    ) -> Discrete:
+        solution = fit_atoms(nodes, rows, self.solver, self.tol, self.max_iter, self.verbose)
+        mixing, self._reduction_fields = solution.estimate, state.store_reduction(rows.reduction)
+        self._store_distribution(rows, kernel, mixing.atoms, mixing.weights, with_sdof=with_sdof)
+        self.support_ = self._visible(self.support_)
+        self.kernel_covariance_ = self._visible(self._visible(self.kernel_covariance_).T)
+        self.error_covariance_ = self._visible(self._visible(self.error_covariance_).T)
+        self._atoms, self._node_fields = mixing.atoms, state.store_nodes(nodes)
+        self.objective_ = log_likelihood(nodes, mixing) - rows.reduction.log_volume
+        self.max_gradient_, self.n_iter_ = solution.remaining_gain, solution.n_iter
+        self.converged_ = solution.converged
+        return mixing
 
     def _can_smooth_sds(self, has_kernel: bool) -> bool:
         if not has_kernel and self.sd_dependence and not is_auto(self.sd_dependence):
@@ -322,11 +332,13 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[_Prepared]):
 
     def _denoiser(self, mixture: Mixture, n_threads: int) -> Denoiser:
         blur = self._smoothing if self._smooth.is_discrete else None
-        return Denoiser(mixture, blur, self._reduction, n_threads)
+        return Denoiser(mixture, blur, self._smooth.reduction, n_threads)
 
     def _margin(self, column: int | str) -> UnivariateMixture:
-        place, reduction = self._covariate_position(column), self._reduction
-        mixture, lift = self._smooth.mixture, reduction.lift[place]
+        mixture, reduction = self._smooth.mixture, self._smooth.reduction
+        place = self._covariate_header().position(column, "column")
+        self._check_kept(place, reduction)
+        lift = reduction.lift[place]
         means = reduction.restore(mixture.means.T)[:, place]
         return UnivariateMixture.of(mixture.weights, means, mixture.covariances @ lift @ lift)
 
@@ -340,15 +352,16 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[_Prepared]):
     def _migrate(self, saved: State, saved_format: int) -> None:
         super()._migrate(saved, saved_format)
         if saved_format < 2:
-            means = saved["_atoms"].T
+            means, reduction = saved["_atoms"].T, state.load_reduction(saved["_reduction_fields"])
             zeros = np.zeros((*means.shape, means.shape[1]))
-            atoms = SmoothFit(Mixture(saved["weights_"], means, zeros), zeros)
+            atoms = SmoothFit(Mixture(saved["weights_"], means, zeros), zeros, reduction)
             saved["_smooth_fields"] = state.store_smooth(atoms)
             saved["_sd_fields"] = state.store_sd_covariates(SdCovariates.none())
             saved["sd_dependence_"] = False
 
     @property
     def _smooth(self) -> SmoothFit:
+        check_is_fitted(self)
         return state.load_smooth(self._smooth_fields)
 
     @property

@@ -93,19 +93,20 @@ def load_components(stored: Arrays) -> FactoredMixture:
     return FactoredMixture.from_roots(stored["weights"], stored["means"].T, roots)
 
 
-def store_smooth(fit: SmoothFit) -> Arrays:
+def store_smooth(fit: SmoothFit) -> State:
     mixture = fit.mixture
     return {
         "weights": mixture.weights,
         "means": mixture.means,
         "covariances": mixture.covariances,
         "margins": fit.margins,
+        "reduction": store_reduction(fit.reduction),
     }
 
 
-def load_smooth(stored: Arrays) -> SmoothFit:
+def load_smooth(stored: State) -> SmoothFit:
     mixture = Mixture(stored["weights"], stored["means"], stored["covariances"])
-    return SmoothFit(mixture, stored["margins"])
+    return SmoothFit(mixture, stored["margins"], load_reduction(stored["reduction"]))
 
 
 def store_sd_covariates(sds: SdCovariates) -> Arrays:

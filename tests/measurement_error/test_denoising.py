@@ -160,6 +160,17 @@ def test_true_values_that_depend_on_their_sds_are_found_without_bias():
     assert independent.weights_ @ independent.support_ > 0.2
 
 
+def test_several_sds_enter_the_smooth_distribution_and_leave_the_maximiser_small():
+    parts, true = zip(*(weak_batters(500, seed) for seed in range(2)), strict=True)
+    X, source = np.hstack(parts), {"error_std_columns": {0: 1, 2: 3}}
+    model, plain = (DSDeconvolution(sd_dependence=own, **source).fit(X) for own in ["auto", False])
+    assert_array_equal(model.support_, plain.support_)
+    assert_allclose(model.sample(20_000, 0).mean(axis=0), np.mean(true, axis=1), atol=0.1)
+    assert_allclose(model.quantile(0.5, "x2"), np.median(true[1]), atol=0.15)
+    errors = [np.mean((fit.transform(X).T - true) ** 2) for fit in [model, plain]]
+    assert errors[0] < 0.6 * errors[1]
+
+
 def test_a_spread_that_grows_with_the_sd_is_a_dependence_and_chance_is_not():
     rng = np.random.default_rng(0)
     sds, true = rng.lognormal(0, 0.6, 300), rng.normal(size=300)

@@ -16,7 +16,7 @@ from skdsmle.measurement_error.reduction import ExactRegression
 from skdsmle.smoothing.cells import cell_labels, centroids
 
 _TESTED_ROWS = 20_000  # a dependence that needs more to show is too weak to matter
-_EVIDENCE = 2.5  # standard errors, which one of the two trends reaches by chance in 2% of samples
+_TWO_TRENDS = 2.0  # added to BIC's price of a squared statistic, since either of two may pay it
 _LEAST_SD = 0.01  # of the median, so that rows without error have a logarithm
 _LEAST_LOG_RANGE = 1e-3  # sds that differ by less are one sd, rounded in several ways
 _LEAST_TRUE_SHARE = 0.1  # of the observed variance, in the weights of the tests
@@ -81,7 +81,8 @@ class SdCovariates:
 
 
 def _depend(values: np.ndarray, sds: np.ndarray, exact: np.ndarray, weights: Weights) -> bool:
-    has_trend = np.abs(_trends(values, sds, exact, weights)).max() > _EVIDENCE
+    price = np.log(min(weights.total, _TESTED_ROWS)) + _TWO_TRENDS
+    has_trend = (_trends(values, sds, exact, weights) ** 2).max() > price
     return bool(has_trend) and not _made_from(values, sds, weights)
 
 

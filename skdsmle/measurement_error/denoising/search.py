@@ -24,8 +24,8 @@ _ROUGH = 0.02  # the tolerance of the refit, which is small beside that loss
 _REFIT_STEPS = 20
 
 
-def best_mixture(rows: NoisyPoints, atoms: Discrete, price: float) -> Mixture:
-    """`atoms` maximise the likelihood of the rows, and a parameter has this `price`.
+def best_mixture(rows: NoisyPoints, atoms: Discrete | None, price: float) -> Mixture:
+    """Any `atoms` maximise the likelihood of the rows, and a parameter has this `price`.
 
     Splits follow skewness and kurtosis, and so miss a comb. The atoms show one.
     """
@@ -39,6 +39,8 @@ def best_mixture(rows: NoisyPoints, atoms: Discrete, price: float) -> Mixture:
         return likelihood.value(mixture) - len(mixture) * criterion.of_component(n_columns)
 
     best = grown(matched_normal(rows))
+    if atoms is None:
+        return best
     maximiser = Mixture(atoms.weights, atoms.atoms.T, np.zeros(atoms.atoms.T.shape))
     if likelihood.value(maximiser) - likelihood.value(best) < _CHANCE_GAIN * len(atoms):
         return best

@@ -13,6 +13,8 @@ from skdsmle.distributions.mixture import Mixture
 from skdsmle.distributions.noisy import Marginal
 from skdsmle.measurement_error.components.points import NoisyPoints
 from skdsmle.measurement_error.denoising.search import best_mixture, smoothest
+from skdsmle.measurement_error.observed import ObservedRows
+from skdsmle.measurement_error.reduction import Reduction
 from skdsmle.smoothing.kernel import Kernel, least_variance
 from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
 
@@ -31,10 +33,11 @@ _LONE_POWER = 4  # of its weight, so that either of two equal atoms has next to 
 
 @dataclass(frozen=True)
 class SmoothFit:
-    """Intervals add `margins` to the components' covariances, for the fit's own error."""
+    """A mixture over reduced columns. Intervals add `margins` to its covariances."""
 
     mixture: Mixture
     margins: np.ndarray
+    reduction: Reduction
 
     @property
     def is_discrete(self) -> bool:
@@ -43,9 +46,10 @@ class SmoothFit:
 
 
 def fit_smooth(
-    nodes: NodeLikelihood, atoms: Discrete, kernel: Kernel | None, n_rows: float, n_noisy: int
+    sample: ObservedRows, kernel: Kernel | None, nodes: NodeLikelihood, atoms: Discrete | None
 ) -> SmoothFit:
     """Each component is widened by the sampling covariance of its mean, so none is an atom."""
+    n_rows, n_noisy = sample.weighting.total, len(sample.covariates.noisy)
     counted = min(n_rows, _MOST_ROWS)
     weights = Weights.frequencies(counted * nodes.weights)
     rows = NoisyPoints(nodes.points, invert(nodes.precisions)[0], weights)
@@ -62,6 +66,7 @@ def fit_smooth(
     return SmoothFit(
         _with_tail(mixture, observed.moment_matched(), 1 / counted),
         Full().from_variances(np.pad(margins, [(0, len(_TAIL_SHARES)), (0, 0)])),
+        sample.reduction,
     )
 
 
