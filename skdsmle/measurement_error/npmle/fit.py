@@ -21,7 +21,7 @@ _THESIS_TOL = 1e-2  # of `tol`, which for the other solvers bounds a gradient an
 # In one column h shrinks at the rate that suits a density estimate.
 _USUAL_H, _USUAL_ROWS, _LEAST_H = 0.03, 200, 0.002
 # In more, a narrower kernel multiplies the atoms, and brings neither G nearer the truth.
-_H_PER_COLUMN, _LEAST_JOINT_H = 0.1, 0.25
+_H_PER_COLUMN, _LEAST_JOINT_H = 0.1, 0.3
 
 # The fit has two or three atoms for each cell that holds rows, and h grows until those are few.
 _FREE_CELLS = 60  # and the root of the rows besides, so that small data fit quickly

@@ -10,6 +10,7 @@ from skdsmle.smoothing.kernel import Kernel
 from skdsmle.smoothing.nodes import make_nodes, nodes_about
 from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
 
+_NEGLIGIBLE = 5e-5  # of a light row or node: the grid's fringe moves no fit, but draws atoms
 _FEW_NODES = 3000  # more than these are merged
 _MOST_NODES = 8000  # and more than these are sampled
 # In smoothed errors' sds, by the number of columns. Finer cells would merge next to nothing.
@@ -38,9 +39,12 @@ def smoothed_likelihood(
     else:
         nodes = nodes_about(whitened, weights, size, rng, integration, n_draws)
         errors = errors[..., nodes.owners()]
-    whitened, weights = nodes.arrays()
-    smoothed = errors + kernel.covariance[..., None]
-    return _few(kernel.unwhiten(whitened).T, weights, smoothed, rng)
+    whitened, shares = nodes.arrays()
+    felt = shares > _NEGLIGIBLE * min(weights.min(), 1 / max(len(shares), _MOST_NODES))
+    smoothed = of_rows(errors, felt) + kernel.covariance[..., None]
+    return _few(
+        kernel.unwhiten(whitened[:, felt]).T, shares[felt] / shares[felt].sum(), smoothed, rng
+    )
 
 
 def _few(
