@@ -98,7 +98,7 @@ class SmoothedEstimator(VersionedEstimator, ABC, Generic[Prepared]):
     def _check_columns(self, X: ArrayLike) -> None:
         validate_data(self, X, reset=False, skip_check_array=True)
         # scikit-learn compares only labels that are text.
-        labels = Header.of(X, self.n_features_in_).labels
+        labels = Header.of(X, self.n_features_in_).labels if hasattr(X, "columns") else self._labels
         if labels != self._labels and None not in labels and set(labels) == set(self._labels):
             raise ValueError(f"X must have its columns in the order of the fit, {self._labels}.")
 

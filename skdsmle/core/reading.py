@@ -1,6 +1,9 @@
 """From the user's arrays and frames to numbers, or to an error that names the column at fault."""
 
+import math
 import re
+from collections.abc import Hashable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -38,7 +41,8 @@ def read_table(
     except (TypeError, ValueError):
         _refuse_text(X, name)
         raise
-    _refuse_gaps(table, Header.of(X, table.shape[1]), name, allow_nan, allow_infinity)
+    if not _is_finite(table):
+        _refuse_gaps(table, Header.of(X, table.shape[1]), name, allow_nan, allow_infinity)
     return table
 
 
@@ -47,7 +51,8 @@ def read_numbers(values: ArrayLike, name: str, *, allow_infinity: bool = False) 
     values = unmasked(values)
     _refuse_dates(values, name)
     numbers = _as_floats(values, name)
-    _refuse_gaps(numbers.reshape(-1, 1), None, name, False, allow_infinity)
+    if not _is_finite(numbers):
+        _refuse_gaps(numbers.reshape(-1, 1), None, name, False, allow_infinity)
     return numbers
 
 
@@ -94,13 +99,19 @@ def _as_floats(values: Any, subject: str) -> np.ndarray:
 def _refuse_dates(values: Any, name: str) -> None:
     is_frame = hasattr(values, "columns") and hasattr(values, "dtypes")
     dtypes = list(values.dtypes) if is_frame else [getattr(values, "dtype", None)]
-    if temporal := {dtype for dtype in set(dtypes) if _TEMPORAL.match(str(dtype))}:
+    if temporal := set(filter(_is_temporal, set(dtypes))):
         place = min(map(dtypes.index, temporal))
         header = Header.of(values, len(dtypes)) if is_frame else None
         raise NotNumbersError(
             f"{_subject(header, place, name)} holds dates or time spans. Give numbers: divide "
             "each span by a unit, such as numpy.timedelta64(1, 'D')."
         )
+
+
+@lru_cache
+def _is_temporal(dtype: Hashable) -> bool:
+    """It is cached, since NumPy is slow to name a type."""
+    return bool(_TEMPORAL.match(str(dtype)))
 
 
 def _refuse_text(X: Any, name: str) -> None:
@@ -112,12 +123,15 @@ def _refuse_text(X: Any, name: str) -> None:
             _as_floats(_safe_indexing(table, place, axis=1), _subject(header, place, name))
 
 
+def _is_finite(values: np.ndarray) -> bool:
+    """One pass clears most tables. A sum that overflows only leads to a closer look."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return math.isfinite(values.sum())
+
+
 def _refuse_gaps(
     table: np.ndarray, header: Header | None, name: str, allow_nan: bool, allow_infinity: bool
 ) -> None:
-    with np.errstate(over="ignore", invalid="ignore"):
-        if np.isfinite(table.sum()):  # which clears most tables in one pass
-            return
     for is_allowed, find, fault in [
         (allow_nan, np.isnan, "missing values (NaN)"),
         (allow_infinity, np.isinf, "infinity"),
