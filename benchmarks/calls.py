@@ -61,7 +61,13 @@ def all_calls(data):
             None,
             "predict score summary",
         ),
-        ("DSDeconvolution", ds.DSDeconvolution(**source), noisy, None, "transform score"),
+        (
+            "DSDeconvolution",
+            ds.DSDeconvolution(**source),
+            noisy,
+            None,
+            "transform score predict_interval",
+        ),
         (
             "DSErrorsInVariables",
             ds.DSErrorsInVariables(**source),

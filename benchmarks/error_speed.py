@@ -57,12 +57,20 @@ def deconvolution_sizes():
     true, sds = rng.gamma(3, 0.7, (10**6, 2)), rng.uniform(0.3, 1.5, (10**6, 1))
     noisy, by_row = rng.normal(true, 0.7), np.c_[rng.normal(true[:, :1], sds), sds]
     exact, first = rng.normal(true[:, :1]), {"error_variance": {0: 0.49}}
+    sds = 0.7 * np.exp(rng.normal(-0.2 * true[:, :1], 0.3))
+    telling = np.c_[rng.normal(true[:, :1], sds), sds]
     cases = [
         ("Design 10.1", [200], make_noisy_covariate(random_state=0), {"error_variance": {0: 0.2}}),
         ("One column", [10**5, 10**6], noisy[:, :1], first),
         ("Per-row variances", [10**5, 10**6], by_row, {"error_std_columns": {0: 1}}),
+        (
+            "Per-row variances that depend on X",
+            [10**4, 10**6],
+            telling,
+            {"error_std_columns": {0: 1}},
+        ),
         ("Two noisy columns", [10**5, 10**6], noisy, {"error_variance": 0.49}),
-        ("One noisy, one exact", [10**5, 10**6], np.c_[noisy[:, :1], exact], first),
+        ("One noisy, one exact", [10**4, 10**6], np.c_[noisy[:, :1], exact], first),
     ]
     for name, sizes, X, source in cases:
         for n_rows in sizes:
