@@ -180,6 +180,16 @@ def test_a_spread_that_grows_with_the_sd_is_a_dependence_and_chance_is_not():
     assert DSDeconvolution(sd_dependence=True, **BY_ROW).fit(plain).sd_dependence_
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_test_on_part_of_many_rows_finds_no_dependence_by_chance(weighted, monkeypatch):
+    monkeypatch.setattr("skdsmle.measurement_error.denoising.sd_dependence._TESTED_ROWS", 100)
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        sds, weights = rng.uniform(0.3, 1.5, 5000), rng.lognormal(size=5000) if weighted else None
+        X = np.c_[rng.normal(rng.gamma(3, 0.7, 5000), sds), sds]
+        assert not DSDeconvolution(**BY_ROW).fit(X, sample_weight=weights).sd_dependence_
+
+
 def test_sds_that_were_computed_from_the_noisy_values_are_no_dependence():
     rng = np.random.default_rng(0)
     true = rng.gamma(8, 5, 500)

@@ -45,7 +45,7 @@ class SdCovariates:
         """Those that the true values are seen to depend on, or if `always` all that vary."""
         model, found = sample.model, []
         stated = [source.columns[0] for source in model.sources if isinstance(source, RowSds)]
-        picks, weights = sample.weighting.thinned(_TESTED_ROWS)
+        picks, weights = _tested_rows(sample.weighting)
         errors, exact = of_rows(sample.covariates.errors, picks), sample.regression.exact[picks]
         for place in np.flatnonzero(np.isin(model.columns[model.noisy], stated)):
             sds = np.sqrt(errors[place, place])
@@ -80,8 +80,16 @@ class SdCovariates:
         return replace(sample, covariates=covariates, regression=regression)
 
 
+def _tested_rows(weighting: Weights) -> tuple[np.ndarray, Weights]:
+    """An even sample of the rows, weighted as a sample of its own and not for all of them."""
+    picks, weights = weighting.thinned(_TESTED_ROWS)
+    weights = weights.discounted(np.full(len(picks), min(_TESTED_ROWS / weights.total, 1)))
+    least = weights.values * np.minimum(weights.values, 1)
+    return picks, replace(weights, squares=np.maximum(weights.squares, least))
+
+
 def _depend(values: np.ndarray, sds: np.ndarray, exact: np.ndarray, weights: Weights) -> bool:
-    price = np.log(min(weights.total, _TESTED_ROWS)) + _TWO_TRENDS
+    price = np.log(weights.total) + _TWO_TRENDS
     has_trend = (_trends(values, sds, exact, weights) ** 2).max() > price
     return bool(has_trend) and not _made_from(values, sds, weights)
 
