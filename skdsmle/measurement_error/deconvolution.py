@@ -26,7 +26,13 @@ from skdsmle.measurement_error.denoising.sd_dependence import SdCovariates
 from skdsmle.measurement_error.denoising.smooth import SmoothFit, fit_smooth
 from skdsmle.measurement_error.errors.model import Covariates
 from skdsmle.measurement_error.errors.roles import read_error_model
-from skdsmle.measurement_error.npmle.fit import SOLVERS, deconvolution_h, fit_atoms, log_likelihood
+from skdsmle.measurement_error.npmle.fit import (
+    H_WITH_SDS,
+    SOLVERS,
+    deconvolution_h,
+    fit_atoms,
+    log_likelihood,
+)
 from skdsmle.measurement_error.npmle.lattice import on_lattice
 from skdsmle.measurement_error.npmle.nodes import smoothed_likelihood
 from skdsmle.measurement_error.observed import ObservedRows
@@ -280,10 +286,11 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[_Prepared]):
         most_columns = max(len(prepared.plain.points), _FEW_COLUMNS)
         for_atoms = rows if len(rows.points) <= most_columns else prepared.plain
         with block_threads(self.n_jobs):
-            kernel, nodes = self._smoothed(for_atoms)
+            h = deconvolution_h(for_atoms, has_sds=for_atoms is not prepared.plain)
+            kernel, nodes = self._smoothed(for_atoms, h)
             atoms: Discrete | None = self._fit_maximiser(for_atoms, kernel, nodes, with_sdof)
             if for_atoms is not rows:
-                (kernel, nodes), atoms = self._smoothed(rows), None
+                (kernel, nodes), atoms = self._smoothed(rows, H_WITH_SDS), None
             smooth = fit_smooth(rows, kernel, nodes, atoms)
         self._smooth_fields = state.store_smooth(smooth)
         self._sd_fields, self.sd_dependence_ = state.store_sd_covariates(sds), bool(len(sds))
@@ -294,8 +301,10 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[_Prepared]):
             )
         return self
 
-    def _smoothed(self, rows: ObservedRows) -> tuple[Kernel | None, NodeLikelihood]:
-        kernel = self._kernel(rows, deconvolution_h(rows))
+    def _smoothed(
+        self, rows: ObservedRows, automatic_h: float
+    ) -> tuple[Kernel | None, NodeLikelihood]:
+        kernel = self._kernel(rows, automatic_h)
         rng = np.random.default_rng(as_seed(self.random_state))
         return kernel, smoothed_likelihood(rows, kernel, rng, self.integration, self.n_draws)
 

@@ -182,7 +182,8 @@ def test_errors_alone_give_one_atom_and_a_far_outlier_its_own():
     model = DSDeconvolution(error_variance=1.1 * noise.var()).fit(np.r_[noise])
     assert np.abs(model.transform(noise)).mean() < 0.1
     model.fit(np.r_[noise, [[1e9]]])
-    assert_allclose(np.diff(model.cdf([1e9 - 10, 1e9 + 10])), 1 / 401, rtol=1e-2)
+    assert_allclose(np.diff(model.cdf([1e9 - 10, 1e9 + 10])), 1 / 401, rtol=0.2)
+    assert_allclose(model.weights_ @ (model.support_ > 1e8), 1 / 401, rtol=1e-3)
     assert np.abs(model.transform(noise)).mean() < 0.1
 
 

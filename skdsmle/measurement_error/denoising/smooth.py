@@ -9,14 +9,16 @@ from skdsmle.core.stacks import invert
 from skdsmle.core.weights import Weights
 from skdsmle.distributions.discrete import Discrete
 from skdsmle.distributions.gaussians import normalise
-from skdsmle.distributions.mixture import Mixture
+from skdsmle.distributions.mixture import FactoredMixture, Mixture
 from skdsmle.distributions.noisy import Marginal
+from skdsmle.measurement_error.components.likelihood import MixtureLikelihood, Parameters
 from skdsmle.measurement_error.components.points import NoisyPoints
 from skdsmle.measurement_error.denoising.search import best_mixture, smoothest
 from skdsmle.measurement_error.observed import ObservedRows
 from skdsmle.measurement_error.reduction import Reduction
 from skdsmle.smoothing.kernel import Kernel, least_variance
 from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
+from skdsmle.solvers.quasi_newton import damped
 
 _MOST_ROWS = 10_000  # in the criterion: what only more rows would show changes no answer
 # AIC's price of a parameter is 1. A kernel shrinks the gain from a third moment, and its price.
@@ -29,6 +31,8 @@ _TAIL_SHARES = 64.0 ** -np.arange(4)
 # The margin of a lone component, without which intervals from 50 very noisy rows cover 90%.
 _LONE_MARGIN = 1.5  # squared standard errors of its variance, over the variance of G
 _LONE_POWER = 4  # of its weight, so that either of two equal atoms has next to none
+# Intervals about two atoms that overlap cover 90% with none of that margin, and 99% with all.
+_OVERLAP_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,8 @@ def fit_smooth(
     if kernel:
         unresolved = _along_indices(kernel.covariance, n_noisy)
         mixture = mixture.widened(least_variance(counts)[:, None, None] * unresolved)
-    margins = _margins(mixture, observed, counts)
+    margins = _variance_margins(mixture, observed, counts)
+    margins += _OVERLAP_SHARE * _overlap_margins(mixture, rows, observed, counts, counted / n_rows)
     margins[:, n_noisy:] = 0
     return SmoothFit(
         _with_tail(mixture, observed.moment_matched(), 1 / counted),
@@ -83,7 +88,7 @@ def _along_indices(kernel: np.ndarray, n_noisy: int) -> np.ndarray:
     return kernel[:, n_noisy:] @ np.linalg.solve(kernel[n_noisy:, n_noisy:], kernel[n_noisy:])
 
 
-def _margins(mixture: Mixture, observed: Mixture, counts: np.ndarray) -> np.ndarray:
+def _variance_margins(mixture: Mixture, observed: Mixture, counts: np.ndarray) -> np.ndarray:
     """What intervals add to each variance, since too small a one costs them more than too large.
 
     It matters where one component is most of G, and the errors could explain much of its spread.
@@ -91,6 +96,20 @@ def _margins(mixture: Mixture, observed: Mixture, counts: np.ndarray) -> np.ndar
     errors = _conditional_variances(observed) * np.sqrt(2 / counts[:, None])
     whole = _conditional_variances(mixture.moment_matched())
     return _LONE_MARGIN * mixture.weights[:, None] ** _LONE_POWER * errors**2 / (whole + errors)
+
+
+def _overlap_margins(
+    mixture: Mixture, rows: NoisyPoints, observed: Mixture, counts: np.ndarray, share: float
+) -> np.ndarray:
+    """What the doubt over whose rows are whose adds to the sampling variance of each mean.
+
+    `rows` count for this `share` of the sample. No mean is less certain than one row makes it.
+    """
+    of_one_row = Full().variances(observed.covariances)
+    parameters = Parameters.of_mixture(FactoredMixture.from_mixture(mixture))
+    covariance = np.linalg.inv(damped(MixtureLikelihood(rows).information(parameters)))
+    of_means = np.diag(covariance).reshape(-1, len(mixture))[1 : len(rows.points) + 1].T * share
+    return np.clip(of_means - of_one_row / counts[:, None], 0, of_one_row)
 
 
 def _conditional_variances(mixture: Mixture) -> np.ndarray:

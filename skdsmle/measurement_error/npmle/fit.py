@@ -22,6 +22,8 @@ _THESIS_TOL = 1e-2  # of `tol`, which for the other solvers bounds a gradient an
 _USUAL_H, _USUAL_ROWS, _LEAST_H = 0.03, 200, 0.002
 # In more, a narrower kernel multiplies the atoms, and brings neither G nearer the truth.
 _H_PER_COLUMN, _LEAST_JOINT_H = 0.1, 0.3
+# A kernel over log sds blurs which errors go with which values, and so leaves a bias of order h.
+H_WITH_SDS = 0.1
 
 # The fit has two or three atoms for each cell that holds rows, and h grows until those are few.
 _FREE_CELLS = 60  # and the root of the rows besides, so that small data fit quickly
@@ -30,12 +32,12 @@ _LEAST_CUT = 1.2  # of the cells at each try, so that tries are few
 _WIDEST = 1.0  # a kernel as wide as the data would leave nothing to resolve
 
 
-def deconvolution_h(sample: ObservedRows) -> float:
+def deconvolution_h(sample: ObservedRows, *, has_sds: bool) -> float:
     """The default h, which in several columns is raised until the atoms are few."""
     n_columns = len(sample.points)
     if n_columns == 1:
         return max(_USUAL_H * (_USUAL_ROWS / sample.weights.sum()) ** 0.4, _LEAST_H)
-    h = max(n_columns * _H_PER_COLUMN, _LEAST_JOINT_H)
+    h = H_WITH_SDS if has_sds else max(n_columns * _H_PER_COLUMN, _LEAST_JOINT_H)
     mean_error = weighted_mean(sample.errors, sample.weights)
     most = min(_FREE_CELLS + np.sqrt(sample.weights.sum()), _MOST_CELLS)
     while h < _WIDEST:
