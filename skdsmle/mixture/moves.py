@@ -20,8 +20,8 @@ _N_MERGES = 3  # pairs that single moves consider
 _FELT = 1e-3  # a node with less than this of its component's typical weight does not shape a cut
 _POWER_STEPS = 4
 _WIDEST_CORE = 8  # heavy tails beyond this scale hold strays, which would steer every cut
-_MISFIT_SHARE, _MOST_MISFITS = 0.05, 256  # the nodes among which a new component is sought
-_N_NEIGHBOURS = 4
+_MISFIT_SHARE, _MOST_MISFITS = 0.05, 512  # the nodes among which a new component is sought
+_N_NEIGHBOURS, _REACH = 4, 1.5  # that make a spot, and how far past them a newcomer reaches
 _N_BINS = 32  # of equal weight. A range is the bins below some edge, or a few in the middle
 _STARTS, _STOPS = np.transpose(
     [(0, stop) for stop in range(1, _N_BINS)]
@@ -126,19 +126,23 @@ class Neighbourhood:
         return _merges(self._mixture, self._owners, self._weights)
 
     def _with_newcomer(self, owners: np.ndarray) -> np.ndarray:
-        """Give a new component the densest spot among the worst fitted nodes.
+        """Give a new component the spot where poorly fitted nodes crowd most beyond the fit.
 
         A rare cluster has too little weight to draw a cut towards it.
         """
         algebra, mixture = self._algebra, self._mixture
-        size = min(int(_MISFIT_SHARE * len(self._weights)) + 1, _MOST_MISFITS)
-        misfits = np.argpartition(self._log_densities, size - 1)[:size]
+        size = int(_MISFIT_SHARE * len(self._weights)) + 1
+        misfits = np.argsort(self._log_densities, kind="stable")[:size]
         whitener = algebra.inverse(algebra.root(mixture.covariances[mixture.weights.argmax()]))
         points = algebra.apply(whitener, self._points[:, misfits]).T
-        distances = cdist(points, points)
-        radii = np.sort(distances, axis=1)[:, min(_N_NEIGHBOURS, size - 1)]
+        stride = -(-size // _MOST_MISFITS)
+        sample, fitted = points[::stride], self._log_densities[misfits[::stride]]
+        distances, rank = cdist(sample, sample), min(_N_NEIGHBOURS, len(sample) - 1)
+        radii = np.partition(distances, rank, axis=1)[:, rank]
+        expected = np.where(distances <= radii[:, None], fitted, -np.inf).max(axis=1)
+        spot = np.argmin(expected + len(self._points) * np.log(radii + _TINY))
         members = np.zeros(len(self._weights))
-        members[misfits] = distances[radii.argmin()] <= 2 * radii.min()
+        members[misfits] = np.linalg.norm(points - sample[spot], axis=1) <= _REACH * radii[spot]
         return np.vstack([owners * (1 - members), members])
 
 

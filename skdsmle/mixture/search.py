@@ -31,7 +31,7 @@ GROWTH = 6  # of the number of nodes, from one sample to the next
 _LEAST_NODES, _FIRST_NODES, _MOST_FIRST_NODES = 400, 2000, 50_000
 _NODES_PER_COMPONENT, _NODES_PER_PARAMETER = 100, 4
 _STACK = 2**22  # numbers in the responsibilities or the parameters of the starts raced at once
-_MOST_MOVES = 6
+_MOST_MOVES, _MANY_COMPONENTS = 6, 10
 _BUDGET = 1.2e6  # for one iteration of all the starts in a race, in the units of `Model.cost`
 _MOVES_BUDGET = 3 * _BUDGET  # for the same in each of the races that follow one another
 _MOST_ROUNDS, _HALVE_EVERY = 60, 6
@@ -154,8 +154,9 @@ class Search:
         for _ in range(min(model.n_components, affordable) if model.n_components > 1 else 0):
             needed = optima.merit + _WORTHWHILE * self._tol(model)
             neighbourhood, n_moves = self.neighbourhood(optima), self.n_moves(model)
-            # Where one move is all that can be afforded, it should do much.
-            moves = neighbourhood.rearranged(n_moves) if n_moves > 1 else neighbourhood.exchanged()
+            # Where one move must serve many components, it should do much.
+            is_crowd = n_moves == 1 and model.n_components > _MANY_COMPONENTS
+            moves = neighbourhood.exchanged() if is_crowd else neighbourhood.rearranged(n_moves)
             starts = self.moved(optima, moves)
             # A near miss may yet win under another kernel, or without the prior.
             target = needed - self._margin(model) * (self.settings.shrinkage == 0)

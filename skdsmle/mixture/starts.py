@@ -14,7 +14,7 @@ from skdsmle.core.rows import slices, systematic_sample
 from skdsmle.smoothing.nodes import Nodes
 
 INIT_PARAMS = ("auto", "kmeans", "k-means++", "random", "random_from_data")
-_MOST_LLOYD_STEPS = 20
+_MOST_LLOYD_STEPS = 10
 _SETTLED = 2e-3  # the share of the weight that still changes sides when k-means gives way to EM
 _LEAST_LEAVES = 256  # of Ward's tree, which costs their square
 _LEAVES_PER_COMPONENT = 24

@@ -26,6 +26,7 @@ _ROUNDING = 1e-14  # of the objective
 
 # When to stop.
 _CALM_ROUNDS = 2  # one calm round may be a pause near a saddle
+_LOOSE = _NEAR / 10  # a tolerance that is met too far from the top to trust a quadratic model
 _NEGLIGIBLE = 1e-2  # of the tolerance: an expected gain that needs no second look
 _MOST_FAILURES = (
     _FORGET_AFTER + 6
@@ -59,6 +60,7 @@ class Ascent:
 
     A start has converged when the gain that it last made and the gain that it still expects
     have both been under `tol` twice running, or when fifty rounds have gained next to nothing.
+    A loose `tol` is met as soon as the map's own step would gain less.
     """
 
     def __init__(self, apply: Map, starts: np.ndarray, tol: float) -> None:
@@ -179,6 +181,7 @@ class Ascent:
         calm = (self.expected_gains < self._tols) & (self.gains < self._tols)
         self._calm[active] = np.where(calm[active], self._calm[active] + 1, 0)
         reached = (self._calm >= _CALM_ROUNDS) | (self.expected_gains < _NEGLIGIBLE * self._tols)
+        reached |= (plain < self.tol) & (self.tol > _LOOSE)
         reached |= self._failures >= _MOST_FAILURES
         self.converged |= reached & (self.tol > 0)
 
