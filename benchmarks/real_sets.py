@@ -1,4 +1,4 @@
-"""The real data sets of mixture_sets.csv, split and scored as its reference figures were."""
+"""Real data sets, split and scored as the reference figures of mixture_sets.csv were."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +11,7 @@ from scipy.stats import multivariate_normal
 from sklearn import datasets
 
 REFERENCE = pd.read_csv(Path(__file__).with_name("mixture_sets.csv"), index_col="name")
+OTHERS = pd.read_csv(Path(__file__).with_name("other_sets.csv"), index_col="name")
 MOST_ROWS = 1000
 TRAINING_SHARE = 0.7
 
@@ -28,19 +29,19 @@ class RealSet:
     def train(self):
         return self.X[: self.n_train]
 
-    def held_out_score(self, weights, means, covariances):
+    def held_out_score(self, mixture):
         """The mean log density of the other rows, blurred so that spikes on ties cannot win."""
         steps = np.array([np.diff(np.unique(column)).min() for column in self.X.T])
         blur = np.diag(steps**2 / (2 * np.pi))
         terms = [
             np.log(weight) + multivariate_normal.logpdf(self.X[self.n_train :], mean, own + blur)
-            for weight, mean, own in zip(weights, means, covariances, strict=True)
+            for weight, mean, own in zip(mixture.weights, mixture.means, mixture.matrices, strict=True)
         ]
         return logsumexp(terms, axis=0).mean()
 
 
 def load(name):
-    entry = REFERENCE.loc[name]
+    entry = (REFERENCE if name in REFERENCE.index else OTHERS).loc[name]
     if entry.package == "sklearn":
         frame = getattr(datasets, entry["item"])(as_frame=True).frame
     else:

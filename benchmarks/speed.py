@@ -18,6 +18,8 @@ from statsmodels.robust.scale import Huber
 from skdsmle import BandwidthSearch, DSMinDisparity, DSMixture, goodness_of_fit, replicate
 from skdsmle.datasets import make_normal_mixture
 
+N_HELD_OUT = 100_000
+
 
 def clusters(n_rows, n_columns, n_components, gap, seed=100):
     """Normal clusters of unequal size and shape, the median `gap` sd from their nearest."""
@@ -34,25 +36,25 @@ def clusters(n_rows, n_columns, n_components, gap, seed=100):
 
 
 def fit_row(n_rows, n_columns, n_components, gap, covariance_type="full", n_init=1):
-    X = clusters(n_rows, n_columns, n_components, gap)
+    X, new = np.split(clusters(n_rows + N_HELD_OUT, n_columns, n_components, gap), [n_rows])
     peer = partial(GaussianMixture, n_components, covariance_type=covariance_type, random_state=0)
     seconds, ours = timed(DSMixture(n_components, covariance_type=covariance_type).fit, X)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         tight_seconds, tight = timed(peer(tol=1e-6, max_iter=500, n_init=n_init).fit, X)
         loose_seconds, loose = timed(peer(n_init=n_init).fit, X)
-    score = ours.score(X)
+    score = ours.score(new)
     return {
         "n": f"{n_rows:,}",
         "d": n_columns,
         "K": n_components,
         "Gap": gap,
         "Ours, s": f"{seconds:.3f}",
-        "Our log-likelihood": f"{score:.5f}",
+        "Our score": f"{score:.5f}",
         "Tight: iterations": tight.n_iter_,
         "Tight: ratio": f"**{tight_seconds / seconds:.1f}**",
-        "Tight: our gain": f"{score - tight.score(X):+.1e}",
+        "Tight: our gain": f"{score - tight.score(new):+.1e}",
         "Default: ratio": f"{loose_seconds / seconds:.1f}",
-        "Default: our gain": f"{score - loose.score(X):+.1e}",
+        "Default: our gain": f"{score - loose.score(new):+.1e}",
     }
 
 
@@ -75,8 +77,8 @@ def many_columns():
 
 
 def small():
-    for design in [(1, 2, 2.5), (2, 2, 2.5), (2, 3, 3), (4, 3, 3), (8, 4, 3.5)]:
-        yield fit_row(400, *design, n_init=5)
+    for design in [(400, 1, 2, 2.5), (150, 2, 2, 2.5), (400, 2, 3, 3), (400, 4, 3, 3), (1000, 8, 4, 3.5)]:
+        yield fit_row(*design, n_init=10)
 
 
 def separated():
