@@ -45,6 +45,10 @@ def shown(number, form=".2f"):
     return "" if np.isnan(number) else f"{number:{form}}"
 
 
+def tally(flags):
+    return f"{flags.sum()} of {len(flags)}"
+
+
 def totals():
     table = listed()
     for name, part in [("All", table), ("Odd rows", table[::2]), ("Even rows", table[1::2])]:
@@ -56,8 +60,8 @@ def totals():
             "0.2.0's": f"{part.v020_ari.mean():.3f}",
             "ARI, K known": f"**{part.known.mean():.3f}**",
             "`GaussianMixture`'s": f"{part.peer_known.mean():.3f}",
-            "Score over Mclust's less 0.1": f"{(part.score > part.mclust_score - 0.1).sum()} of {len(part)}",
-            "Over 0.2.0's less 0.3": f"{(part.score > part.v020_score - 0.3).sum()} of {len(part)}",
+            "Score over Mclust's less 0.1": tally(part.score > part.mclust_score - 0.1),
+            "Over 0.2.0's less 0.3": tally(part.score > part.v020_score - 0.3),
         }
 
 
@@ -91,7 +95,7 @@ def other_sets():
         "BIC loop's": f"{table.peer.mean():.2f}",
         "ARI, K known": f"**{table.known.mean():.2f}**",
         "`GaussianMixture`'s": f"{table.peer_known.mean():.2f}",
-        "Score over the loop's less 0.1": f"{(table.gain > -0.1).sum()} of {len(table)}",
+        "Score over the loop's less 0.1": tally(table.gain > -0.1),
     }
 
 
@@ -119,7 +123,7 @@ def many_rows():
     ]:
         right, losses = 0, []
         for seed in range(4):
-            X = clusters(n_rows, *design, seed=seed)
+            X = clusters(n_rows, *design, seed=seed, typical=np.min)
             right += DSMixture("auto").fit(X).n_components_ == design[1]
             pure = DSMixture(design[1], h=0).fit(X)
             losses.append(pure.score(X) - DSMixture(design[1]).fit(X).score(X))

@@ -35,7 +35,9 @@ class RealSet:
         blur = np.diag(steps**2 / (2 * np.pi))
         terms = [
             np.log(weight) + multivariate_normal.logpdf(self.X[self.n_train :], mean, own + blur)
-            for weight, mean, own in zip(mixture.weights, mixture.means, mixture.matrices, strict=True)
+            for weight, mean, own in zip(
+                mixture.weights, mixture.means, mixture.matrices, strict=True
+            )
         ]
         return logsumexp(terms, axis=0).mean()
 

@@ -21,11 +21,11 @@ from skdsmle.datasets import make_normal_mixture
 N_HELD_OUT = 100_000
 
 
-def clusters(n_rows, n_columns, n_components, gap, seed=100):
-    """Normal clusters of unequal size and shape, the median `gap` sd from their nearest."""
+def clusters(n_rows, n_columns, n_components, gap, seed=100, typical=np.median):
+    """Normal clusters of unequal size and shape, the `typical` one `gap` sd from its nearest."""
     rng = np.random.default_rng([seed, n_columns, n_components])
     centres = rng.normal(size=(n_components, n_columns))
-    centres *= gap / np.median(np.sort(cdist(centres, centres), axis=1)[:, 1])
+    centres *= gap / typical(np.sort(cdist(centres, centres), axis=1)[:, 1])
     labels = rng.choice(n_components, n_rows, p=rng.dirichlet(np.full(n_components, 6.0)))
     X = rng.normal(size=(n_rows, n_columns))
     for label, centre in enumerate(centres):
@@ -77,7 +77,13 @@ def many_columns():
 
 
 def small():
-    for design in [(400, 1, 2, 2.5), (150, 2, 2, 2.5), (400, 2, 3, 3), (400, 4, 3, 3), (1000, 8, 4, 3.5)]:
+    for design in [
+        (400, 1, 2, 2.5),
+        (150, 2, 2, 2.5),
+        (400, 2, 3, 3),
+        (400, 4, 3, 3),
+        (1000, 8, 4, 3.5),
+    ]:
         yield fit_row(*design, n_init=10)
 
 

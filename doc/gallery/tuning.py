@@ -2,8 +2,8 @@
 Tuning h by cross-validation
 ============================
 
-The kernel's size regularises a mixture. That matters most with few rows for each parameter, as
-with six components for the velocities of 82 galaxies.
+The kernel's size regularises a mixture, beside its prior. That matters most with few rows for each
+parameter, as with six components for the velocities of 82 galaxies.
 """
 
 import matplotlib.pyplot as plt
@@ -21,9 +21,9 @@ BandwidthSearchDisplay.from_estimator(search)
 plt.show()
 
 # %%
-# The score is the log density of raw held-out rows, so values of h compete fairly. Narrow kernels
-# let components fit chance, and wide ones blur real groups. The grey range is the thesis's rule of
-# thumb, which needs no fit.
+# The score is the log density of raw held-out rows, so values of h compete fairly. Wide kernels
+# blur real groups. The estimator's own h is kept unless another beats it by more than the folds'
+# noise. The grey range is the thesis's rule of thumb, which needs no fit.
 #
 # ``h`` is an ordinary parameter, so ``GridSearchCV`` can tune it together with others.
 

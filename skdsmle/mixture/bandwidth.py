@@ -9,8 +9,7 @@ from skdsmle.mixture.covariance_types import CovarianceType
 from skdsmle.smoothing.kernel import Kernel, least_variance
 
 GRID_COLUMNS = 2  # up to which `make_nodes` bins the rows, in cells that grow with the kernel
-_FIRST_H = 0.001
-_PLANE_H = 0.01  # in two columns, where a narrower kernel's grid would outnumber the rows
+_GRID_H, _DRAWS_H = 0.01, 0.001
 BLURRED = 1.0  # a search cannot see into a component that is narrower than its kernel
 CLEAR = 10.0  # a component this many times wider than the kernel hardly feels it
 TOLERABLE = 3.0  # under this width, a finished fit is worth repeating under a narrower kernel
@@ -21,7 +20,7 @@ _STEEPEST_NARROWING = 1e-3  # a width under this share of the kernel's cannot be
 
 def first_h(n_columns: int) -> float:
     """The h at which the search begins."""
-    return _PLANE_H if n_columns == GRID_COLUMNS else _FIRST_H
+    return _GRID_H if n_columns <= GRID_COLUMNS else _DRAWS_H
 
 
 def narrowed(h: float, width: float) -> float:

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from skdsmle.mixture.em import Estimates, Model
+from skdsmle.mixture.options import MixtureOptions
 from skdsmle.mixture.search import GROWTH, N_FINALISTS, SAMPLE_SLACK
-from skdsmle.mixture.settings import Settings
 from skdsmle.smoothing.nodes import Nodes
 from skdsmle.solvers.fixed_point import Ascent, Map
 from skdsmle.solvers.multistart import race
@@ -41,7 +41,7 @@ def climb(
     model: Model,
     nodes: Nodes,
     starts: Estimates,
-    settings: Settings,
+    options: MixtureOptions,
     *,
     tol: float,
     searched_nodes: float,
@@ -57,19 +57,17 @@ def climb(
     size = GROWTH * searched_nodes
     while GROWTH / 2 * size < len(nodes):
         sample_tol = max(tol, SAMPLE_SLACK * model.resolution(int(size), size) / size)
-        stages.append((nodes.thinned(int(size), settings.rng(2)), sample_tol, size))
+        stages.append((nodes.thinned(int(size), options.rng(2)), sample_tol, size))
         size *= GROWTH
     stages.append((nodes, tol, np.inf))
 
     points, ascent = model.pack(starts, settled=True), None
     for stage, stage_tol, size in stages:
-        step = model.em_map(
-            model.expectation(stage, stage_tol, settings.n_threads, laplace=laplace)
-        )
-        report = settings.report and partial(settings.report, f"{len(stage):,} nodes")
+        step = model.em_map(model.expectation(stage, stage_tol, options.n_threads, laplace=laplace))
+        report = options.report and partial(options.report, f"{len(stage):,} nodes")
         if np.any(model.ridge):
             trace, points, converged = _iterate(
-                step, points[:1], stage_tol, settings.max_iter, report
+                step, points[:1], stage_tol, options.max_iter, report
             )
             continue
         if ascent is None:
@@ -78,7 +76,7 @@ def climb(
             ascent.restart(step, stage_tol)
         race(
             ascent,
-            max_rounds=settings.max_iter,
+            max_rounds=options.max_iter,
             margin=np.inf if keep_rivals else _CHANCE_LEAD / np.sqrt(size),
             n_finalists=1 if stage is nodes and not keep_rivals else N_FINALISTS,
             halve_every=_HALVE_EVERY,

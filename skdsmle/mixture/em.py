@@ -14,7 +14,7 @@ from skdsmle.distributions.mixture import Mixture
 from skdsmle.mixture import tails
 from skdsmle.mixture.covariance_types import CovarianceType
 from skdsmle.mixture.expectation import Expectation, LaplaceExpectation, Moments, TiedExpectation
-from skdsmle.mixture.given import Given
+from skdsmle.mixture.given import UserValues
 from skdsmle.mixture.prior import Prior
 from skdsmle.smoothing.nodes import Nodes
 from skdsmle.solvers.fixed_point import Map, Update
@@ -50,7 +50,7 @@ class Model:
     n_components: int
     n_columns: int
     covariance_type: CovarianceType
-    fixed: Given
+    fixed: UserValues
     prior: Prior | None
     heavy: bool
     ridge: np.ndarray | float = 0.0

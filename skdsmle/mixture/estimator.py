@@ -25,10 +25,10 @@ from skdsmle.distributions.mixture import Mixture
 from skdsmle.inference import Summary
 from skdsmle.mixture.covariance_types import COVARIANCE_TYPES, CovarianceType, type_of_shape
 from skdsmle.mixture.density import Density
-from skdsmle.mixture.fitting import CollapseError, Fit, Fitter
-from skdsmle.mixture.given import Given, Reader
+from skdsmle.mixture.fitting import CollapseError, Fitter, MixtureFit
+from skdsmle.mixture.given import Reader, UserValues
 from skdsmle.mixture.layout import Layout
-from skdsmle.mixture.settings import ComponentCounts, Settings, check_parameters, read_counts
+from skdsmle.mixture.options import ComponentCounts, MixtureOptions, check_parameters, read_counts
 from skdsmle.mixture.standard_errors import sampling_covariance, summarise
 from skdsmle.mixture.tails import FIRST_DOF, expanded
 from skdsmle.smoothing.kernel import MAX_FULL_COLUMNS, Scale
@@ -78,7 +78,7 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
     max_iter : int, default=1000
         The most iterations on all nodes.
     n_init : int or "auto", default="auto"
-        The number of starts; "auto" is one in each of two metrics. The best is then improved by
+        The number of starts; "auto" is one in each of three metrics. The best is then improved by
         merging and splitting components.
     init_params : {"auto", "kmeans", "k-means++", "random", "random_from_data"}, default="auto"
         How starts are made. "auto" is Ward's clustering, which needs no seed, and then k-means.
@@ -239,7 +239,7 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
         reader = Reader(model._kind, count, model.fitted_header())
         mixture = reader.mixture(weights, table, covariances)
         model._store_columns(Columns.all_kept(n_columns), np.zeros(n_columns))
-        model._store_parameters(mixture, degrees_of_freedom, Given())
+        model._store_parameters(mixture, degrees_of_freedom, UserValues())
         model.h_, model.shrinkage_, model.selection_ = 0.0, 0.0, None
         model.kernel_covariance_ = np.zeros_like(mixture.covariances[0])
         model.rounding_variance_ = np.zeros(n_columns)
@@ -377,7 +377,7 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
             )
             scale = Scale.from_rows(rows, columns, column_names(self), kind.shape)
         dof = self.degrees_of_freedom_ if warm else np.inf
-        return Fitter(scale, weights, self._settings(counts, fixed, start, dof, n_threads))
+        return Fitter(scale, weights, self._options(counts, fixed, start, dof, n_threads))
 
     @property
     def _is_choosing(self) -> bool:
@@ -392,14 +392,19 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
             )
         return self.n_components_
 
-    def _settings(
-        self, counts: Sequence[int], fixed: Given, start: Given, dof: float, n_threads: int
-    ) -> Settings:
+    def _options(
+        self,
+        counts: Sequence[int],
+        fixed: UserValues,
+        start: UserValues,
+        dof: float,
+        n_threads: int,
+    ) -> MixtureOptions:
         def report(stage: str, iteration: int, objective: float) -> None:
             if iteration % self.verbose_interval == 0:
                 print(f"  {stage}, iteration {iteration}: whitened objective {objective:.8f}")
 
-        return Settings(
+        return MixtureOptions(
             component_counts=counts,
             open_ended=is_auto(self.n_components),
             covariance_type=self._kind,
@@ -454,14 +459,14 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
             )
         return self
 
-    def _best_fit(self, fitter: Fitter) -> tuple[Fit, dict[int, float]]:
+    def _best_fit(self, fitter: Fitter) -> tuple[MixtureFit, dict[int, float]]:
         """The fit, and the criterion of each number of components that was compared."""
         h = None if is_auto(self.h) else float(self.h)
         fit_of = partial(fitter.fit, h=h, kernel_scale=self._aligned_kernel_scale())
         candidates = fitter.candidates
-        if fitter.settings.start or not self._is_choosing:
+        if fitter.options.start or not self._is_choosing:
             return fit_of(next(iter(candidates))), {}
-        if fitter.settings.shrinkage:
+        if fitter.options.shrinkage:
             criteria = {count: -2 * found.log_evidence for count, found in candidates.items()}
             return fit_of(min(criteria, key=criteria.__getitem__)), criteria
         fits, criteria = {}, dict.fromkeys(candidates, np.inf)
@@ -476,20 +481,21 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
             criteria[count] = self._bic(fitter.scale.rows)
         return fits[min(criteria, key=criteria.__getitem__)], criteria
 
-    def _store(self, fit: Fit, fitter: Fitter) -> None:
-        scale, settings = fitter.scale, fitter.settings
+    def _store(self, fit: MixtureFit, fitter: Fitter) -> None:
+        scale, options = fitter.scale, fitter.options
         # A ridge gives a dependent column a variance in the data's units, like any other.
-        columns = Columns.all_kept(self.n_features_in_) if settings.reg_covar else scale.columns
+        columns = Columns.all_kept(self.n_features_in_) if options.reg_covar else scale.columns
         self._store_columns(columns, scale.dropped_variances)
-        self._store_parameters(fit.mixture, fit.dof, settings.fixed)
-        self.shrinkage_ = settings.shrinkage
+        self._store_parameters(fit.mixture, fit.dof, options.fixed)
+        self.shrinkage_ = options.shrinkage
         self.h_, self.kernel_covariance_ = scale.describe(fit.kernel)
         self.rounding_variance_ = scale.rounding * (self.h_ > 0 and is_auto(self.kernel_scale))
         self.objective_ = self.lower_bound_ = float(fit.trace[-1])
-        self.lower_bounds_ = fit.trace[1:]
-        self.converged_, self.n_iter_ = fit.converged, len(fit.trace) - 1
+        # A start that was the maximiser already took one pass over the nodes to show it.
+        self.lower_bounds_ = fit.trace[1:] if len(fit.trace) > 1 or not self.max_iter else fit.trace
+        self.converged_, self.n_iter_ = fit.converged, len(self.lower_bounds_)
 
-    def _store_parameters(self, mixture: Mixture, dof: float, fixed: Given) -> None:
+    def _store_parameters(self, mixture: Mixture, dof: float, fixed: UserValues) -> None:
         kind = self._kind
         gaussians = Gaussians.factor(mixture, kind.algebra)
         self.n_components_, self.degrees_of_freedom_ = len(mixture), float(dof)

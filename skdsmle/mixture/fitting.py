@@ -15,10 +15,10 @@ from skdsmle.distributions.mixture import Mixture
 from skdsmle.mixture import bandwidth
 from skdsmle.mixture.climb import automatic_tol, climb
 from skdsmle.mixture.em import Estimates, Model
+from skdsmle.mixture.options import MixtureOptions
 from skdsmle.mixture.prior import Prior
 from skdsmle.mixture.search import Search, find_optima
 from skdsmle.mixture.selection import find_path
-from skdsmle.mixture.settings import Settings
 from skdsmle.smoothing.kernel import Kernel, Scale
 from skdsmle.smoothing.nodes import Nodes, make_nodes
 
@@ -36,7 +36,7 @@ class CollapseError(ValueError):
 
 
 @dataclass(frozen=True)
-class Fit:
+class MixtureFit:
     """An unsmoothed mixture on all columns, in the data's units. At h = 0 `kernel` is None."""
 
     mixture: Mixture
@@ -67,7 +67,7 @@ class Fitter:
 
     scale: Scale
     weights: Weights
-    settings: Settings
+    options: MixtureOptions
     _latest: dict[int, Candidates] = field(default_factory=dict)
     _last_nodes: dict[tuple, Nodes] = field(default_factory=dict)
 
@@ -88,9 +88,9 @@ class Fitter:
     @cached_property
     def unshrunk(self) -> "Fitter":
         """The fitter of the same data with no prior."""
-        return Fitter(self.scale, self.weights, replace(self.settings, shrinkage=0.0))
+        return Fitter(self.scale, self.weights, replace(self.options, shrinkage=0.0))
 
-    def fit(self, n_components: int, h: float | None, kernel_scale: str | ArrayLike) -> Fit:
+    def fit(self, n_components: int, h: float | None, kernel_scale: str | ArrayLike) -> MixtureFit:
         """Fit at `h`, or at the automatic value if it is None."""
         candidates = self.candidates[n_components]
         if h is None:
@@ -109,7 +109,7 @@ class Fitter:
             self._latest[n_components] = best
         return fit
 
-    def _fit_clear(self, candidates: Candidates, kernel_scale: str | ArrayLike) -> Fit:
+    def _fit_clear(self, candidates: Candidates, kernel_scale: str | ArrayLike) -> MixtureFit:
         """Fit under a kernel that is narrow beside every component."""
         h, width = candidates.kernel.h, self._least_width(candidates)
         if width >= bandwidth.BLURRED and not self._is_started:
@@ -130,7 +130,7 @@ class Fitter:
 
     @property
     def _algebra(self) -> Full:
-        return self.settings.covariance_type.algebra
+        return self.options.covariance_type.algebra
 
     @property
     def _identity(self) -> np.ndarray:
@@ -139,7 +139,7 @@ class Fitter:
     @property
     def _is_started(self) -> bool:
         """Whether the user gave every mean a starting value, which leaves nothing to search for."""
-        return len(self.settings.start.means) == self.settings.component_counts[0]
+        return len(self.options.start.means) == self.options.component_counts[0]
 
     def _least_width(self, candidates: Candidates, kernel_scale: str | ArrayLike = "auto") -> float:
         best, kernel = candidates.estimates.mixtures[0], candidates.kernel
@@ -155,7 +155,7 @@ class Fitter:
         if key not in self._last_nodes:
             self._last_nodes.clear()
             # The automatic nodes are a rule of integration, which depends on the data alone.
-            rng = np.random.default_rng(0) if key[1] == "auto" else self.settings.rng(0)
+            rng = np.random.default_rng(0) if key[1] == "auto" else self.options.rng(0)
             points = kernel.whiten_rows(rows)
             self._last_nodes[key] = make_nodes(
                 points, rows.weights, kernel.relative_size, rng, integration, n_draws
@@ -163,11 +163,11 @@ class Fitter:
         return self._last_nodes[key]
 
     def _search(self, kernel: Kernel, known: Estimates | None) -> dict[int, Candidates]:
-        counts, nodes = self.settings.component_counts, self._nodes(kernel, "auto")
-        whole = Search(self.scale, kernel, self.settings, nodes, self._n_rows, known)
+        counts, nodes = self.options.component_counts, self._nodes(kernel, "auto")
+        whole = Search(self.scale, kernel, self.options, nodes, self._n_rows, known)
         if self._is_started:
             start = next(whole.samples()).from_means(counts[0])
-            as_reported = bool(self.settings.start.covariances)
+            as_reported = bool(self.options.start.covariances)
             return {counts[0]: Candidates(kernel, start, np.inf, as_reported=as_reported)}
         if len(counts) == 1:
             optima, search = find_optima(whole, counts[0])
@@ -185,36 +185,36 @@ class Fitter:
         return found
 
     def _model(self, n_components: int, frame: Kernel, *, smoothed: bool) -> Model:
-        settings, algebra, prior = self.settings, self._algebra, None
-        if settings.shrinkage:
+        options, algebra, prior = self.options, self._algebra, None
+        if options.shrinkage:
             # A weaker prior would be improper, so the rows count for more instead.
-            n_rows, strength = self._n_rows / min(settings.shrinkage, 1), max(settings.shrinkage, 1)
-            prior = Prior.under(frame, settings.covariance_type, n_rows, strength)
+            n_rows, strength = self._n_rows / min(options.shrinkage, 1), max(options.shrinkage, 1)
+            prior = Prior.under(frame, options.covariance_type, n_rows, strength)
         return Model(
             n_components,
             len(frame.covariance),
-            settings.covariance_type,
-            settings.fixed.whitened(frame, algebra, smoothed=smoothed),
+            options.covariance_type,
+            options.fixed.whitened(frame, algebra, smoothed=smoothed),
             prior,
-            settings.heavy,
-            frame.whiten_covariance(settings.reg_covar * self._identity),
+            options.heavy,
+            frame.whiten_covariance(options.reg_covar * self._identity),
         )
 
     def _fit_under(
         self, frame: Kernel, candidates: Candidates, *, smoothed: bool = True
-    ) -> tuple[Fit, Candidates]:
+    ) -> tuple[MixtureFit, Candidates]:
         """Fit in the coordinates of `frame`, which is the kernel if `smoothed`.
 
         Also return the fit as the start of another.
         """
-        settings, mixtures = self.settings, candidates.estimates.mixtures
+        options, mixtures = self.options, candidates.estimates.mixtures
         model = self._model(mixtures.weights.shape[1], frame, smoothed=smoothed)
-        integration = settings.integration
+        integration = options.integration
         # For one normal the Laplace objective is exact, and it takes the rows as they are.
         is_one_normal = model.n_components == 1 and not model.heavy
         if not smoothed or (integration == "auto" and is_one_normal):
             integration = "laplace"
-        nodes, tol = self._nodes(frame, integration, settings.n_draws), settings.tol
+        nodes, tol = self._nodes(frame, integration, options.n_draws), options.tol
         if tol is None:
             tol = automatic_tol(model, len(nodes), self._n_rows, frame.relative_size)
 
@@ -230,7 +230,7 @@ class Fitter:
             model,
             nodes,
             starts,
-            settings,
+            options,
             tol=tol,
             searched_nodes=candidates.n_nodes,
             laplace=smoothed and integration == "laplace",
@@ -248,7 +248,7 @@ class Fitter:
             # The flat prior of the means needs a unit, which must not be the kernel's.
             log_volume = model.n_columns * np.log(frame.relative_size) / 2
             trace += model.n_components * log_volume / model.prior.n_rows
-        fit = Fit(
+        fit = MixtureFit(
             self._unsmooth(best.mixtures, frame, model, smoothed=smoothed),
             float(best.dofs[0]),
             frame if smoothed else None,
@@ -259,7 +259,7 @@ class Fitter:
 
     def _is_collapsed(self, mixtures: Mixture) -> np.ndarray:
         """Whether each mixture has a free variance at or near the floor."""
-        is_free = ~self.settings.fixed.mask(mixtures.weights.shape[1])[2]
+        is_free = ~self.options.fixed.mask(mixtures.weights.shape[1])[2]
         eigenvalues = self._algebra.eigenvalues(mixtures.covariances)[:, is_free]
         return eigenvalues.min(axis=(-2, -1), initial=np.inf) < _COLLAPSED
 
@@ -292,7 +292,7 @@ class Fitter:
         self, mixtures: Mixture, kernel: Kernel, model: Model, *, smoothed: bool
     ) -> Mixture:
         """Take the kernel out of a stack of one, and return to the data's units and columns."""
-        algebra, columns, settings = self._algebra, self.scale.columns, self.settings
+        algebra, columns, options = self._algebra, self.scale.columns, self.options
         covariances = mixtures.covariances - smoothed * self._identity
         covariances = covariances * self._predictive_factors(mixtures, model)
         if smoothed:
@@ -303,10 +303,10 @@ class Fitter:
         covariances = kernel.unwhiten_covariance(covariances[0])
         covariances = columns.restore_covariance(covariances, diagonal=algebra.diagonal)
         covariances = (covariances + algebra.transpose(covariances)) / 2
-        ridge = settings.reg_covar or self.scale.dropped_variances
+        ridge = options.reg_covar or self.scale.dropped_variances
         ridge = ridge + _DEFINITE * algebra.variances(covariances).max(axis=0)
         covariances += algebra.from_variances(np.where(self.scale.dropped_variances > 0, ridge, 0))
         mixture = Mixture(mixtures.weights[0], kernel.unwhiten(mixtures.means[0].T), covariances)
-        if settings.fixed or settings.start:
-            return settings.fixed.impose(mixture[None])[0]
+        if options.fixed or options.start:
+            return options.fixed.impose(mixture[None])[0]
         return mixture[np.argsort(mixture.means[:, columns.kept[0]], kind="stable")]

@@ -23,7 +23,7 @@ _LEAST_WEIGHT = 1e-12  # keeps every logarithm finite
 
 
 @dataclass(frozen=True)
-class Given:
+class UserValues:
     """Values by component. Covariances are stored as the fit stores them."""
 
     weights: Values = field(default_factory=dict)
@@ -33,8 +33,8 @@ class Given:
     def __bool__(self) -> bool:
         return bool(self.weights or self.means or self.covariances)
 
-    def __or__(self, other: Self) -> "Given":
-        return Given(
+    def __or__(self, other: Self) -> "UserValues":
+        return UserValues(
             self.weights | other.weights,
             self.means | other.means,
             self.covariances | other.covariances,
@@ -45,10 +45,10 @@ class Given:
         groups = [self.weights, self.means, self.covariances]
         return np.array([[label in group for label in range(n_components)] for group in groups])
 
-    def whitened(self, kernel: Kernel, algebra: Full, *, smoothed: bool = True) -> "Given":
+    def whitened(self, kernel: Kernel, algebra: Full, *, smoothed: bool = True) -> "UserValues":
         """The same values in the kernel's coordinates, with the kernel added if `smoothed`."""
         added = algebra.identity(len(kernel.covariance)) * smoothed
-        return Given(
+        return UserValues(
             self.weights,
             {label: kernel.whiten(mean[None])[:, 0] for label, mean in self.means.items()},
             {
@@ -107,26 +107,26 @@ class Reader:
     def n_columns(self) -> int:
         return len(self.header.labels)
 
-    def fixed(self, fixed: Mapping[str, Any] | None) -> Given:
+    def fixed(self, fixed: Mapping[str, Any] | None) -> UserValues:
         """Read the `fixed` parameter."""
         if fixed is None:
-            return Given()
+            return UserValues()
         if not isinstance(fixed, Mapping) or set(fixed) - {"weights", "means", "covariances"}:
             raise ValueError(
                 "fixed must be a dict with keys among 'weights', 'means' and 'covariances'; "
                 f"got {fixed!r}."
             )
-        return Given(
+        return UserValues(
             self._weights(fixed.get("weights"), "fixed['weights']", zeros=False),
             self._by_component(fixed.get("means"), (self.n_columns,), "fixed['means']"),
             self._matrices(fixed.get("covariances"), "fixed['covariances']"),
         )
 
-    def start(self, weights: Any, means: Any, precisions: Any) -> Given:
+    def start(self, weights: Any, means: Any, precisions: Any) -> UserValues:
         """Read `weights_init`, `means_init` and `precisions_init`."""
         inverse = self.covariance_type.algebra.inverse
         matrices = self._matrices(precisions, "precisions_init")
-        return Given(
+        return UserValues(
             self._weights(weights, "weights_init", zeros=True),
             self._by_component(means, (self.n_columns,), "means_init"),
             {label: inverse(matrix) for label, matrix in matrices.items()},

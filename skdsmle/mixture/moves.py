@@ -244,7 +244,7 @@ def _cuts(
     else:
         longest = np.linalg.eigh(root.T @ root).eigenvectors[:, -1]
         flattest = np.linalg.eigh((own * (radii * weights)) @ own.T).eigenvectors[:, 0]
-    axes = np.array([longest, flattest, skewed])
+    axes = np.array([longest, flattest, skewed][: 3 if len(own) > 1 else 1])
     along = axes / (np.linalg.norm(axes, axis=1, keepdims=True) + _TINY) @ own
     squares = along * along
     variance = np.maximum(squares @ weights, np.finfo(float).eps)

@@ -16,10 +16,10 @@ from skdsmle.distributions.mixture import Mixture
 from skdsmle.mixture import tails
 from skdsmle.mixture.em import Estimates, Model
 from skdsmle.mixture.expectation import Expectation, StudentExpectation
-from skdsmle.mixture.given import Given
+from skdsmle.mixture.given import UserValues
 from skdsmle.mixture.moves import Neighbourhood
+from skdsmle.mixture.options import MixtureOptions
 from skdsmle.mixture.prior import Prior
-from skdsmle.mixture.settings import Settings
 from skdsmle.mixture.starts import Partitions, nearest
 from skdsmle.smoothing.kernel import Kernel, Scale
 from skdsmle.smoothing.nodes import Nodes
@@ -73,14 +73,14 @@ class Search:
 
     scale: Scale
     kernel: Kernel
-    settings: Settings
+    options: MixtureOptions
     nodes: Nodes
     n_rows: float
     known: Estimates | None = None
 
     def samples(self) -> Iterator["Search"]:
         """The same search on growing samples, the first enough to tell the components apart."""
-        model = self.model(self.settings.typical_count)
+        model = self.model(self.options.typical_count)
         size = max(_NODES_PER_PARAMETER * model.size, _NODES_PER_COMPONENT * model.n_components)
         size = min(max(size, _FIRST_NODES), _MOST_FIRST_NODES)
         # Few rows get an antithetic pair of nodes each, and very few get several pairs.
@@ -105,14 +105,14 @@ class Search:
         return self.sampled and GROWTH * len(self.nodes) * n_components < _STACK
 
     def model(self, n_components: int) -> Model:
-        settings = self.settings
+        options = self.options
         return Model(
             n_components,
             len(self.kernel.covariance),
-            settings.covariance_type,
-            settings.fixed.whitened(self.kernel, self._algebra),
+            options.covariance_type,
+            options.fixed.whitened(self.kernel, self._algebra),
             self._prior,
-            settings.heavy,
+            options.heavy,
         )
 
     def from_partitions(
@@ -121,14 +121,14 @@ class Search:
         """Race fresh partitions, and `others`."""
         if n_components == 1:
             return self.race(self.starts([np.ones((1, len(self.nodes)))]), 1)
-        settings, model = self.settings, self.model(n_components)
-        given = settings.start.whitened(self.kernel, self._algebra) | model.fixed
+        options, model = self.options, self.model(n_components)
+        given = options.start.whitened(self.kernel, self._algebra) | model.fixed
         if self.known and self.known.mixtures.weights.shape[1] == n_components:
             others = [*others, model.pack(self.known)]
-        partitions = self._partitions(n_components, settings.init_params, settings.rng(1))
+        partitions = self._partitions(n_components, options.init_params, options.rng(1))
         # Without the prior there are more optima, and it takes more starts to find the highest.
-        wanted = self._partitions.n_metrics if settings.shrinkage else _MOST_MOVES
-        n_left, found = settings.n_init or min(wanted, self.n_moves(model)), []
+        wanted = self._partitions.n_metrics if options.shrinkage else _MOST_MOVES
+        n_left, found = options.n_init or min(wanted, self.n_moves(model)), []
         while n_left > 0:
             batch = list(islice(partitions, min(n_left, self._at_once(model))))
             starts = np.vstack([self.starts(batch, given), *others])
@@ -139,13 +139,13 @@ class Search:
     def from_means(self, n_components: int) -> Estimates:
         """Complete a start that gives every mean."""
         model = self.model(n_components)
-        given = self.settings.start.whitened(self.kernel, self._algebra) | model.fixed
+        given = self.options.start.whitened(self.kernel, self._algebra) | model.fixed
         means = np.array([given.means[label] for label in range(n_components)])
         hard = self._maximise([nearest(self.nodes.centres, means)], self._local)
         # A rare cluster may have no node here, and must not start empty.
         counts = hard.weights * self.n_rows + 1
         mixtures = given.impose(replace(hard, weights=counts / counts.sum()))
-        return Estimates(mixtures, np.full(1, self.settings.first_dof))
+        return Estimates(mixtures, np.full(1, self.options.first_dof))
 
     def improved(self, optima: Optima) -> Optima:
         """Merge and split while that gains."""
@@ -159,7 +159,7 @@ class Search:
             moves = neighbourhood.exchanged() if is_crowd else neighbourhood.rearranged(n_moves)
             starts = self.moved(optima, moves)
             # A near miss may yet win under another kernel, or without the prior.
-            target = needed - self._margin(model) * (self.settings.shrinkage == 0)
+            target = needed - self._margin(model) * (self.options.shrinkage == 0)
             found = self.race(starts, model.n_components, target)
             if found.merit > target:
                 optima = self.best([optima, found])
@@ -195,7 +195,7 @@ class Search:
     def starts(
         self,
         responsibilities: list[np.ndarray],
-        given: Given | None = None,
+        given: UserValues | None = None,
         centre: np.ndarray | None = None,
         dof: float = tails.FIRST_DOF,
     ) -> np.ndarray:
@@ -237,21 +237,19 @@ class Search:
 
     def missing_rows(self, weights: np.ndarray) -> np.ndarray:
         """How many of the data's rows the components lack, to count as components."""
-        least = _LEAST_HEAVY_ROWS + len(self._local) if self.settings.heavy else _LEAST_ROWS
+        least = _LEAST_HEAVY_ROWS + len(self._local) if self.options.heavy else _LEAST_ROWS
         return np.maximum(least - weights * self.scale.rows.total, 0).sum(axis=-1)
 
     @property
     def _algebra(self) -> Full:
-        return self.settings.covariance_type.algebra
+        return self.options.covariance_type.algebra
 
     @cached_property
     def _prior(self) -> Prior:
-        settings, n_rows = self.settings, self.n_rows
-        if not settings.shrinkage and len(settings.component_counts) == 1:
+        options, n_rows = self.options, self.n_rows
+        if not options.shrinkage and len(options.component_counts) == 1:
             n_rows /= _FAINT
-        return Prior.under(
-            self.kernel, settings.covariance_type, n_rows, max(settings.shrinkage, 1)
-        )
+        return Prior.under(self.kernel, options.covariance_type, n_rows, max(options.shrinkage, 1))
 
     @cached_property
     def _local(self) -> np.ndarray:
@@ -274,7 +272,7 @@ class Search:
 
     @cached_property
     def _partitions(self) -> Partitions:
-        count = self.settings.typical_count
+        count = self.options.typical_count
         return Partitions(self.nodes, self._algebra, self._local, self._columns, count)
 
     @cached_property
@@ -283,13 +281,13 @@ class Search:
 
         Otherwise strays and skew would use up the components. The fit itself is then normal.
         """
-        settings, n_rows = self.settings, self.scale.rows.total
-        if settings.shrinkage and not settings.heavy and n_rows <= _MOST_STUDENT_ROWS:
+        options, n_rows = self.options, self.scale.rows.total
+        if options.shrinkage and not options.heavy and n_rows <= _MOST_STUDENT_ROWS:
             return StudentExpectation(self.nodes, self._algebra, 0.0, float(np.sqrt(n_rows)))
-        return self.model(1).expectation(self.nodes, 0.0, settings.n_threads)
+        return self.model(1).expectation(self.nodes, 0.0, options.n_threads)
 
     def _maximise(self, responsibilities: list[np.ndarray], centre: np.ndarray) -> Mixture:
-        free = replace(self.model(len(responsibilities[0])), fixed=Given())
+        free = replace(self.model(len(responsibilities[0])), fixed=UserValues())
         moments = self._expectation.given(np.array(responsibilities))
         algebra, centres = self._algebra, centre[None]
         # A spike must draw the centre down with it, or it would start as a gentle hump.
@@ -304,7 +302,7 @@ class Search:
 
     def _margin(self, model: Model) -> float:
         """How far an optimum may lag here, and yet win on all the nodes or without a prior."""
-        if not self.sampled and self.settings.shrinkage > 0:
+        if not self.sampled and self.options.shrinkage > 0:
             return 0.0
         return min(0.3 / np.sqrt(self.n_rows), 5 * np.sqrt(model.component_size) / self.n_rows)
 

@@ -42,12 +42,12 @@ def _splits(search: Search, parent: Optima, least_gain: float) -> np.ndarray:
 def _explore(search: Search) -> Path:
     """Count upwards from fresh partitions, each optimum lending its splits to the next."""
     path: Path = {}
-    for count in search.settings.component_counts:
+    for count in search.options.component_counts:
         splits = [_splits(search, path[count - 1], 0)] if count - 1 in path else []
         # What a sample cannot support gets another chance on the next, so it need not converge.
         target = _best_merit(path) if search.sampled else -np.inf
         path[count] = search.from_partitions(count, splits, target)
-        if search.settings.open_ended and count - best_count(path) >= _PATIENCE:
+        if search.options.open_ended and count - best_count(path) >= _PATIENCE:
             break
     # The best count, and the one below it, may do better with a merge of the next.
     for count in sorted(path, reverse=True):
@@ -61,7 +61,7 @@ def _explore(search: Search) -> Path:
 def _extend(search: Search, earlier: Path, lowest: int) -> Path:
     """Count upwards from the best count of a smaller sample, since more rows support no fewer."""
     path: Path = {}
-    for count in search.settings.component_counts:
+    for count in search.options.component_counts:
         if count < lowest:
             continue
         starts = [earlier[count].points[:1]] if count in earlier else []

@@ -37,7 +37,7 @@ class Partitions:
     local: np.ndarray
     columns: np.ndarray
     typical_count: int
-    _views: dict[int, np.ndarray] = field(default_factory=dict)
+    _coordinates: dict[int, np.ndarray] = field(default_factory=dict)
     _trees: dict[int, np.ndarray] = field(default_factory=dict)
 
     def __call__(
@@ -47,44 +47,44 @@ class Partitions:
         weights = self.nodes.weights
         if method == "auto":
             for metric in range(self.n_metrics):
-                view = self._view(metric)
+                points = self._in_metric(metric)
                 if metric not in self._trees:
-                    self._trees[metric] = linkage(view.T[self._leaves], "ward")
+                    self._trees[metric] = linkage(points.T[self._leaves], "ward")
                 labels = fcluster(self._trees[metric], n_components, "maxclust") - 1
                 members = labels == np.arange(n_components)[:, None]
                 sizes = np.maximum(members.sum(axis=1, keepdims=True), 1)
-                yield _lloyd(view, weights, members @ view.T[self._leaves] / sizes)
+                yield _lloyd(points, weights, members @ points.T[self._leaves] / sizes)
         for turn in count():
-            view = self._view(turn % self.n_metrics)
+            points = self._in_metric(turn % self.n_metrics)
             if method == "random":
                 yield rng.dirichlet(np.ones(n_components), len(weights)).T
             elif method == "random_from_data":
-                yield nearest(view, rng.choice(view.T, n_components, p=weights / weights.sum()))
+                yield nearest(points, rng.choice(points.T, n_components, p=weights / weights.sum()))
             else:
                 seeds, _ = kmeans_plusplus(
-                    view.T, n_components, sample_weight=weights, random_state=rng.integers(2**32)
+                    points.T, n_components, sample_weight=weights, random_state=rng.integers(2**32)
                 )
-                yield (
-                    nearest(view, seeds) if method == "k-means++" else _lloyd(view, weights, seeds)
-                )
+                n_steps = 0 if method == "k-means++" else _MOST_LLOYD_STEPS
+                yield _lloyd(points, weights, seeds, n_steps)
 
     @property
     def n_metrics(self) -> int:
         return 3 if len(self.columns) > 1 else 1
 
-    def _view(self, metric: int) -> np.ndarray:
+    def _in_metric(self, metric: int) -> np.ndarray:
         """The nodes in the coordinates of one metric."""
-        if metric not in self._views:
+        if metric not in self._coordinates:
             algebra, weights = self.algebra, self.nodes.weights
             if metric == 0:
                 columns = self.columns - (self.columns @ weights)[:, None]
-                view = columns / np.sqrt(columns**2 @ weights)[:, None]
+                points = columns / np.sqrt(columns**2 @ weights)[:, None]
             elif metric == 1:
-                view = algebra.apply(algebra.inverse(algebra.root(self.local)), self.nodes.centres)
+                whitener = algebra.inverse(algebra.root(self.local))
+                points = algebra.apply(whitener, self.nodes.centres)
             else:
-                view = ranks(self.columns, weights)
-            self._views[metric] = view
-        return self._views[metric]
+                points = ranks(self.columns, weights)
+            self._coordinates[metric] = points
+        return self._coordinates[metric]
 
     @cached_property
     def _leaves(self) -> np.ndarray:
@@ -112,13 +112,15 @@ def nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return labels
 
 
-def _lloyd(points: np.ndarray, weights: np.ndarray, centres: np.ndarray) -> np.ndarray:
+def _lloyd(
+    points: np.ndarray, weights: np.ndarray, centres: np.ndarray, n_steps: int = _MOST_LLOYD_STEPS
+) -> np.ndarray:
     """Weighted k-means, whose steps cost far less than EM's. scikit-learn's is slow to call."""
     labels, weighted = np.full(len(weights), -1), points * weights
     is_compact = np.abs(points).max() < _SINGLE_REACH
     rows = np.c_[points.T, np.ones(len(weights))].astype(np.float32 if is_compact else np.float64)
     blocks = list(slices(len(weights), len(centres)))
-    for _ in range(_MOST_LLOYD_STEPS):
+    for _ in range(n_steps):
         planes = np.c_[centres, np.vecdot(centres, centres) / -2].T.astype(rows.dtype)
         labels, earlier = (
             np.hstack([(rows[block] @ planes).argmax(axis=1) for block in blocks]),

@@ -28,6 +28,7 @@ class LikelihoodSurfaceDisplay(Display):
 
     The other parameters stay at the fit. The raw surface has a ridge at every row, which rises
     without bound as the variance falls. The smoothed one, which `DSMixture` maximises, has none.
+    Its summit is the fit under `shrinkage=0`.
 
     Parameters
     ----------
@@ -95,6 +96,8 @@ class LikelihoodSurfaceDisplay(Display):
                 f"The surface is for a mixture in one column, and this has {len(fitted.names)}. "
                 "Fit one column, or use MixtureDisplay."
             )
+        if np.isfinite(model.degrees_of_freedom_):
+            raise ValueError("The surface is for normal components. Fit with tails='normal'.")
         if not isinstance(component, Integral) or not -count <= component < count:
             raise ValueError(f"component must be an integer under {count}; got {component!r}.")
         data, frequencies = fitted.checked(fitted.transformed(X), sample_weight)

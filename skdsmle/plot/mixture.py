@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import norm
+from scipy.special import exprel
+from scipy.stats import t
 from sklearn.base import BaseEstimator
 from sklearn.mixture import GaussianMixture
 
@@ -33,6 +34,8 @@ class MixtureDisplay(Display):
     weights, means, covariances : ndarray
         The mixture's margin on those columns, with a full covariance for each component.
     names : list of str
+    degrees_of_freedom : float, default=inf
+        Of heavy tails.
 
     Attributes
     ----------
@@ -53,6 +56,7 @@ class MixtureDisplay(Display):
     means: np.ndarray
     covariances: np.ndarray
     names: list[str]
+    degrees_of_freedom: float = np.inf
 
     @classmethod
     def from_estimator(
@@ -92,6 +96,7 @@ class MixtureDisplay(Display):
             means=margin.means,
             covariances=margin.matrices,
             names=[fitted.names[place] for place in places],
+            degrees_of_freedom=getattr(model, "degrees_of_freedom_", np.inf),
         ).plot(ax, **style)
 
     def _draw(self, ax: Axes) -> list[Artist]:
@@ -105,7 +110,7 @@ class MixtureDisplay(Display):
         own = (means + sds * np.linspace(-4, 4, 81)).ravel()
         ends = np.r_[own.min(), own.max(), self.data_.get_data().edges]
         grid = np.union1d(own, np.linspace(ends.min(), ends.max(), 400))
-        parts = self.weights[:, None] * norm.pdf(grid, means, sds)
+        parts = self.weights[:, None] * t.pdf(grid, self.degrees_of_freedom, means, sds)
         (self.line_,) = ax.plot(grid, parts.sum(axis=0), color="k", linewidth=2, label="mixture")
         self.components_ = [
             ax.plot(grid, part, "--", linewidth=1.2, **self._identity(component))[0]
@@ -119,9 +124,12 @@ class MixtureDisplay(Display):
 
         palette = to_rgba_array([f"C{component}" for component in range(len(self.weights))], 0.6)
         self.data_ = draw_rows(ax, self.points, self.sample_weight, palette[self.labels])
+        # The shares that a normal has inside the ellipses that hold `_SHARES` of a t.
+        logs = -np.log1p(-np.array(_SHARES))
+        shares = -np.expm1(-logs * exprel(2 * logs / self.degrees_of_freedom))
         self.components_ = []
         for component, mean in enumerate(self.means):
-            inner, outer = (ellipse(mean, self.covariances[component], share) for share in _SHARES)
+            inner, outer = (ellipse(mean, self.covariances[component], share) for share in shares)
             outlines = np.c_[inner, [np.nan, np.nan], outer]
             self.components_ += ax.plot(*outlines, **self._identity(component))
         label_axes(ax, *self.names)

@@ -2,6 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import minimize
+from scipy.special import expit, logit
+from scipy.stats import norm
 from slow_twins import COVARIANCE_TYPES, blobs
 
 from skdsmle import DSMixture
@@ -55,3 +58,34 @@ def test_thesis_model_has_two_parameters_with_the_spread_of_its_tables():
 def test_too_many_parameters_are_refused():
     with pytest.raises(ValueError, match="3,000 parameters"):
         DSMixture().fit(np.random.default_rng(0).normal(size=(500, 80))).summary()
+
+
+def test_intervals_on_a_ridge_are_those_of_the_profile_likelihood():
+    rng = np.random.default_rng(2)
+    second = rng.random(400) < 0.3
+    model = DSMixture(2, h=0).fit(rng.normal(3.5 * second, np.where(second, 1, 2))[:, None])
+    table = model.summary().to_frame()
+    grid = np.linspace(-12, 14, 600)
+    density = np.exp(model.score_samples(grid[:, None]))
+
+    def deviance(weight):
+        def loss(free):
+            parts = norm.pdf(grid[:, None], free[:2], np.exp(free[2:])) @ [weight, 1 - weight]
+            return 2 * 400 * np.average(np.log(density / parts), weights=density)
+
+        return minimize(loss, np.r_[model.means_[:, 0], np.log(model.covariances_.ravel()) / 2]).fun
+
+    estimate, error, lower, upper = table.iloc[0][["estimate", "std_error", "lower", "upper"]]
+    wald = expit(logit(estimate) + np.array([-1.96, 1.96]) * error / estimate / (1 - estimate))
+    # Wald's interval stops short on one side, and the walk goes on to the likelihood ratio's end.
+    assert min(map(deviance, wald)) < 3
+    assert [deviance(lower), deviance(upper)] == pytest.approx([3.84, 3.84], abs=0.25)
+
+
+@pytest.mark.parametrize("covariance_type", COVARIANCE_TYPES)
+def test_overlap_leaves_every_interval_about_its_estimate_and_in_range(covariance_type):
+    X = np.c_[blobs(120, 2, 3, gap=1.5), np.ones(120)]
+    summary = DSMixture(3, covariance_type=covariance_type).fit(X).summary()
+    assert ((summary.lower <= summary.estimate) & (summary.estimate <= summary.upper)).all()
+    assert summary.lower[:3].min() >= 0
+    assert summary.upper[:3].max() <= 1

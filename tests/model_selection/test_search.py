@@ -177,3 +177,25 @@ def test_log_score_puts_different_estimators_on_one_scale():
     peer = GaussianMixture(2, tol=1e-9, random_state=0).fit(X)
     assert log_score(peer, X) == pytest.approx(peer.score(X))
     assert log_score(DSMixture(2, shrinkage=0).fit(X), X) == pytest.approx(peer.score(X), abs=1e-5)
+
+
+def test_the_estimators_own_h_is_kept_against_noise():
+    def lucky_on_one_fold(estimator, rows, y=None):
+        return float(estimator.h_ > 0.5 and X[0, 0] in rows)
+
+    search = BandwidthSearch(DSMixture(), scoring=lucky_on_one_fold).fit(X)
+    assert search.best_h_ == DSMixture().fit(X).h_
+    assert search.cv_results_["rank_test_score"][search.best_index_] > 1
+
+
+@pytest.mark.parametrize("peak", [2e-4, 0.1, 30])
+def test_the_automatic_grid_goes_on_while_an_edge_wins(peak):
+    def closeness(estimator, X, y=None):
+        return -abs(np.log(estimator.h_ / peak))
+
+    search = BandwidthSearch(DSMixture(), scoring=closeness, cv=2).fit(X)
+    h_grid = search.cv_results_["h"]
+    assert h_grid[0] < search.best_h_ < h_grid[-1]
+    assert 0.65 < search.best_h_ / peak < 1.5
+    assert {len(column) for column in search.cv_results_.values()} == {len(h_grid)}
+    assert (len(h_grid) == 8) == (peak == 0.1)

@@ -90,3 +90,13 @@ def test_a_pipeline_is_drawn_in_the_last_steps_units():
 def test_bad_columns_are_refused(columns):
     with pytest.raises(ValueError, match=r"columns (must be|names the column)"):
         MixtureDisplay.from_estimator(DSMixture().fit(IRIS), IRIS, columns=columns)
+
+
+def test_heavy_tails_have_their_own_ellipses_and_density():
+    model = DSMixture.from_parameters([1], [[0, 0]], [np.eye(2)], degrees_of_freedom=4)
+    rows = model.sample(20_000, random_state=0)[0]
+    outline = MixtureDisplay.from_estimator(model, rows).components_[0].get_xydata()
+    radius = np.nanmax(np.hypot(*outline.T))
+    assert np.mean(np.hypot(*rows.T) < radius) == pytest.approx(0.95, abs=0.006)
+    peak = MixtureDisplay.from_estimator(model, rows, columns=0).line_.get_ydata().max()
+    assert peak == pytest.approx(3 / 8)

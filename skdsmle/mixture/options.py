@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from skdsmle.core.parameters import check_draws, check_number, check_option, is_auto
 from skdsmle.core.rows import Rows
 from skdsmle.mixture.covariance_types import COVARIANCE_TYPES, CovarianceType
-from skdsmle.mixture.given import Given
+from skdsmle.mixture.given import UserValues
 from skdsmle.mixture.starts import INIT_PARAMS
 from skdsmle.mixture.tails import TAILS
 from skdsmle.smoothing.nodes import INTEGRATIONS
@@ -22,7 +22,7 @@ _LEAST_ROWS_PER_COMPONENT = 4  # with fewer, a count would reward nothing but co
 
 
 @dataclass(frozen=True)
-class Settings:
+class MixtureOptions:
     """The parameters that do not concern the kernel. None stands for "auto".
 
     If `open_ended`, the counts need be tried only until they stop gaining.
@@ -34,8 +34,8 @@ class Settings:
     heavy: bool
     shrinkage: float
     reg_covar: float
-    fixed: Given
-    start: Given
+    fixed: UserValues
+    start: UserValues
     first_dof: float
     integration: str
     n_draws: int | None
