@@ -41,7 +41,8 @@ _WORTHWHILE = 3  # resolutions, under which a move has only found the same optim
 _CHANCE_MARGIN = 20  # of log-likelihood, for the best of many places that a component could take
 _EMPTY_PENALTY = 1e3  # of log evidence per missing row, more than emptying a component can gain
 _MOST_STUDENT_ROWS = 2 * _FIRST_NODES  # past which such tails are as good as normal
-_FAINT = 0.05  # of the prior, under which the pure maximiser is sought
+_MOST_PURE_MOVES = 24  # without the prior, which would have smoothed most optima away
+_FAINT = 0.15  # of the prior, under which the pure maximiser is sought
 _CENTRINGS = 3
 _LEAST_ROWS = 0.5  # a component may hold a far row alone
 _LEAST_HEAVY_ROWS = 5  # and one more for each column, so that strays make no component
@@ -178,7 +179,8 @@ class Search:
         return (3 * model.component_size / 2 + _CHANCE_MARGIN) / self.n_rows
 
     def n_moves(self, model: Model) -> int:
-        return int(np.clip(_BUDGET / model.cost(len(self.nodes)), 1, _MOST_MOVES))
+        most = _MOST_MOVES if self.options.shrinkage else _MOST_PURE_MOVES
+        return int(np.clip(_BUDGET / model.cost(len(self.nodes)), 1, most))
 
     def neighbourhood(self, optima: Optima) -> Neighbourhood:
         estimates = optima.estimates
