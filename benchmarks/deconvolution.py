@@ -63,7 +63,7 @@ def coverage():
     for (name, chances), sd in product(CHANCES.items(), [0.5, 1]):
         yield {"X": name, "Error sd": sd} | {
             f"n = {n_rows:,}": mean_and_error(repeat(partial(task, chances, sd, n_rows), count), 1)
-            for n_rows, count in [(50, 120), (300, 60), (3000, 40)]
+            for n_rows, count in [(50, 100), (300, 60), (3000, 60)]
         }
 
 
