@@ -22,11 +22,16 @@ MARGIN = 3.5  # for each side that loses rows
 _USUAL_SHARE = 0.1  # of the rows; a small sample has clumps by chance, so more need more evidence:
 _CLUMP_MARGIN = 40.0  # times the further rows, over the spare ones that are kept
 _LEAST_SCATTER = 0.25  # added to a group's sum of squared log distances, so one row has a density
-_REMOTE, _RIM = 1.5, 0.85  # sds of the kept values, past this quantile of all the rows
+_UNLIKELY = 3e-3  # the chance of a row as far out, under which it may be set aside
+_MOST_LIKELY = 0.1  # the share of a group that may fall short of that after the refit
+_VALLEY = 0.5  # a cluster is apart if its near edge has under this share of its middle's density
+# A row is remote if it lies so many sds of the kept values past this quantile of all the rows.
+_REMOTE_BOUND, _REMOTE_VALUE, _RIM = 1.5, 3.0, 0.85
 
 # Proposals.
-_EXCESSES = (3, 100)  # rows are proposed where they are so many times as dense as the fit
-_ROUNDS = 6
+# Rows are proposed where they are so many times as dense as the fit, and have under this chance.
+_EXCESSES = ((3, 1.0), (3, _UNLIKELY), (100, _UNLIKELY))
+_ROUNDS = 12
 _REFITS = 3  # in a round, of the proposals that score best before one
 _REFIT_GAIN, _REFIT_GAIN_PER_ROW = 10.0, 0.05  # a proposal that needs more is not refitted
 
@@ -43,6 +48,11 @@ class Departures:
     log_widths: np.ndarray | float = 0.0
     limits: np.ndarray | float = np.inf
     margins: tuple[float, float] = (MARGIN, MARGIN)
+
+    @property
+    def is_bound(self) -> np.ndarray:
+        """The rows that are open on one side."""
+        return np.isinf(self.distances[0]) | np.isinf(self.distances[1])
 
 
 class Trimmable(Protocol[Fit]):
@@ -86,49 +96,66 @@ def weigh_evidence(
     rows: Trimmable[Fit], whole: Verdict[Fit], starts: Iterable[Fit]
 ) -> Verdict[Fit]:
     """The best of the verdicts that robust `starts` lead to, unless keeping all is as good."""
-    tried: list[Verdict[Fit]] = []
-    seen = {whole.aside.tobytes()}
+    best, seen = whole, {whole.aside.tobytes()}
     proposals = [(aside, start) for start in starts for aside in _excesses(rows, start)]
-    slack = _REFIT_GAIN + _REFIT_GAIN_PER_ROW * rows.weights.sum()
+    least = whole.score - _REFIT_GAIN - _REFIT_GAIN_PER_ROW * rows.weights.sum()
     for _ in range(_ROUNDS):
+        distinct = {(aside.tobytes(), id(fit)): (aside, fit) for aside, fit in proposals}
         hopes = [
-            (
-                _split_score(rows, aside, start) + rows.log_likelihood(_kept(aside), start),
-                aside,
-                start,
-            )
-            for aside, start in proposals
+            (_split_score(rows, aside, fit) + rows.log_likelihood(_kept(aside), fit), aside, fit)
+            for aside, fit in distinct.values()
             if aside.tobytes() not in seen and rows.spare_rows(_kept(aside)) > 0
         ]
-        n_tried = len(tried)
+        tried: list[Verdict[Fit]] = []
         for hope, aside, start in sorted(hopes, key=lambda each: -each[0]):
             # A pardon may take back a row that is impossible until the fit has moved.
-            is_hopeless = -np.inf < hope < whole.score - slack
-            if aside.tobytes() not in seen and not is_hopeless and len(tried) < n_tried + _REFITS:
+            if aside.tobytes() not in seen and not -np.inf < hope < least and len(tried) < _REFITS:
                 seen.add(aside.tobytes())
                 fit, log_likelihood = rows.fit(_kept(aside), start)
                 tried.append(Verdict(aside, fit, log_likelihood + _split_score(rows, aside, fit)))
-        if len(tried) == n_tried:
+        leader = max(tried, key=lambda verdict: verdict.score, default=None)
+        if leader is None or (best is not whole and leader.score < best.score):
             break
-        best = max(tried, key=lambda verdict: verdict.score)
-        proposals = [(own, best.fit) for own in [*_excesses(rows, best.fit), *_pardons(rows, best)]]
-    return max([whole, *tried], key=lambda verdict: verdict.score)
+        upheld = [verdict for verdict in tried if _is_upheld(rows, verdict)]
+        best = max([best, *upheld], key=lambda verdict: verdict.score)
+        following = [*_excesses(rows, leader.fit), *_pardons(rows, leader)]
+        proposals = [(aside, leader.fit) for aside in following]
+    return best
 
 
 def _kept(aside: np.ndarray) -> np.ndarray:
     return ~(aside[0] | aside[1])
 
 
+def _is_upheld(rows: Trimmable[Fit], verdict: Verdict[Fit]) -> bool:
+    """Whether each group is unlikely under the fit to the others, or else a cluster apart.
+
+    If neither, it is only the tail of a family that does not quite fit.
+    """
+    weights, sides = rows.weights, rows.departures(verdict.fit).distances
+    for group, tails, distances in zip(verdict.aside, rows.tails(verdict.fit), sides, strict=True):
+        if (group & (tails > _UNLIKELY)) @ weights > _MOST_LIKELY * (group @ weights):
+            marks = np.quantile(
+                distances[group], [0, 0.5], weights=weights[group], method="inverted_cdf"
+            )
+            at_cut, at_middle = (np.abs(distances - marks[:, None]) <= np.ptp(marks) / 2) @ weights
+            if at_cut > _VALLEY * at_middle:
+                return False
+    return True
+
+
 def _split_score(rows: Trimmable[Fit], aside: np.ndarray, fit: Fit) -> float:
     """A verdict's score, but for the likelihood of the rows kept."""
-    kept, weights = _kept(aside), rows.weights
-    departures = rows.departures(fit)
-    margin = np.dot(aside.any(axis=1), departures.margins)
-    aside = aside & ~_is_remote(departures, kept, weights)
-    counts = np.r_[aside @ weights, kept @ weights]
-    score = xlogy(counts, counts / counts.sum()).sum()
-    for group, distances, count in zip(aside, departures.distances, counts[:2], strict=True):
-        if count:
+    kept, weights, departures = _kept(aside), rows.weights, rows.departures(fit)
+    is_remote = _is_remote(departures, kept, weights)
+    counts = np.r_[(aside & ~is_remote) @ weights, kept @ weights]
+    further = max(counts[:2].sum() - _USUAL_SHARE * counts.sum(), 0)
+    score = xlogy(counts, counts / counts.sum()).sum() - np.dot(aside.any(1), departures.margins)
+    score -= _CLUMP_MARGIN * further / rows.spare_rows(kept)
+    for group, distances in zip(
+        aside & ~(is_remote & departures.is_bound), departures.distances, strict=True
+    ):
+        if count := group @ weights:
             # The group's own distribution is lognormal in the distance, so it spans any sizes.
             logs = np.log(np.where(group, distances, 1))
             squares = (logs - logs[group] @ weights[group] / count) ** 2
@@ -136,25 +163,26 @@ def _split_score(rows: Trimmable[Fit], aside: np.ndarray, fit: Fit) -> float:
             own = normal_log_density(squares / variance, np.log(variance)) - logs
             own = np.minimum(own + departures.log_widths, departures.limits)
             score += own[group] @ weights[group]
-    further = max(counts[:2].sum() - _USUAL_SHARE * counts.sum(), 0)
-    score -= margin + _CLUMP_MARGIN * further / rows.spare_rows(kept)
     return float(score)
 
 
 def _is_remote(departures: Departures, kept: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Censored rows whose bounds lie far beyond nearly all the rows, on each side.
+    """On a side that is censored, the rows that lie far beyond nearly all the others.
 
-    The likelihood takes a bound as given, and so cannot see that it is itself a gross error. Such a
-    row is set aside at no cost.
+    The likelihood takes the censoring as given, and so cannot see that such a row outlasted it. It
+    is set aside without the cost of the split.
     """
-    below, above = departures.distances
-    is_bound = np.isinf(below) | np.isinf(above)
+    distances, is_bound = departures.distances, departures.is_bound
     measured = kept & ~is_bound
     if not is_bound.any() or not measured.any():
         return np.zeros((2, len(kept)), dtype=bool)
-    sd = np.sqrt(np.cov(above[measured], aweights=weights[measured], ddof=0))
-    rims = np.quantile(departures.distances, _RIM, axis=1, weights=weights, method="inverted_cdf")
-    return is_bound & (departures.distances > rims[:, None] + _REMOTE * sd)
+    deviations = distances[1, measured] - np.average(
+        distances[1, measured], weights=weights[measured]
+    )
+    sd = np.sqrt(np.average(deviations**2, weights=weights[measured]))
+    rims = np.quantile(distances, _RIM, axis=1, weights=weights, method="inverted_cdf")
+    is_far = distances > rims[:, None] + sd * np.where(is_bound, _REMOTE_BOUND, _REMOTE_VALUE)
+    return is_far & np.isinf(distances[::-1]).any(axis=1, keepdims=True)
 
 
 def _excesses(rows: Trimmable[Fit], fit: Fit) -> Iterator[np.ndarray]:
@@ -163,8 +191,8 @@ def _excesses(rows: Trimmable[Fit], fit: Fit) -> Iterator[np.ndarray]:
     tails = np.where(rows.departures(fit).distances > 0, tails, 1)
     order = np.argsort(tails, axis=1, kind="stable")
     chances, shares = np.take_along_axis(tails, order, 1), weights[order].cumsum(1) / weights.sum()
-    for multiple in _EXCESSES:
-        excess = shares - multiple * chances
+    for multiple, most in _EXCESSES:
+        excess = np.where(chances < most, shares - multiple * chances, 0)
         cuts = np.where(excess.max(axis=1) > 0, chances[[0, 1], excess.argmax(axis=1)], -1)
         yield tails <= cuts[:, None]
 

@@ -12,7 +12,7 @@ from skdsmle.disparity.options import FitOptions
 from skdsmle.disparity.univariate.column import Column
 from skdsmle.disparity.univariate.grouping import grouped
 from skdsmle.disparity.univariate.likelihood import Likelihood
-from skdsmle.disparity.univariate.starts import Starts, family_starts
+from skdsmle.disparity.univariate.starts import Starts
 from skdsmle.distributions.spans import Spans
 from skdsmle.solvers.newton import Peak
 from skdsmle.solvers.solution import Solution
@@ -55,7 +55,7 @@ class Screening:
 
     @cached_property
     def starts(self) -> Starts:
-        return family_starts(self.column, self.rows)
+        return Starts(self.column, self.rows)
 
     @cached_property
     def whole(self) -> Solution[Peak]:

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -16,7 +17,7 @@ _WIDE = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98])
 _MODEL_LEVELS = np.array([_WIDE, 0.25 + (_LEVELS - 0.1) / 1.6, _LEVELS, _LEVELS])
 _DATA_LEVELS = np.array([*_MODEL_LEVELS[:2], 0.6 * _LEVELS, 0.4 + 0.6 * _LEVELS])
 _WINDOWS = [(0.15, 0.85), (0, 0.6), (0.4, 1)]  # the same for rows that have no quantiles to match
-_WINDOW_TOL, _WINDOW_ITERATIONS = 5e-3, 20
+_WINDOW_TOL, _WINDOW_ITERATIONS = 0.02, 20
 
 # The grid for each shape.
 _GRID_SIZES = {1: 15, 2: 8, 3: 4}  # by the number of shapes
@@ -33,36 +34,41 @@ _LEAST_SCALE = 1e-3  # robust sds, for quantiles that tie
 
 @dataclass(frozen=True)
 class Starts:
-    """Starts for the likelihood of all the rows, and fits to parts of them."""
+    """Matches to quantiles. Counts and censored rows have none, and use the likelihood of some."""
 
-    whole: list[Peak]
-    robust: list[Peak]
+    column: Column
+    rows: Likelihood
 
+    @cached_property
+    def _matches(self) -> tuple[np.ndarray, np.ndarray]:
+        return _match_on_grids(self.column)
 
-def family_starts(column: Column, rows: Likelihood) -> Starts:
-    """Match quantiles. For counts and for censored rows, maximise the likelihood of some rows."""
-    family = column.family
-    if family.discrete:
-        grid = _COUNT_REACH * _grid(len(family.free))
-        whole = [rows.start_at(grid[rows(grid).argmax()])]
-    else:
-        matched, rivals = _match_on_grids(column)
-        whole = [rows.start_at(point) for point in [matched[0], *rivals]]
-        if not rows.spans.is_censored:
-            return Starts(whole, [rows.start_at(point) for point in matched[1:]])
-    windows = [
-        (rows.spans.values >= low) & (rows.spans.values <= high)
-        for low, high in np.quantile(
-            rows.spans.values, _WINDOWS, weights=rows.weights, method="inverted_cdf"
-        )
-    ]
-    return Starts(
-        whole,
-        [
-            rows[kept].maximise(whole[:1], _WINDOW_TOL, _WINDOW_ITERATIONS).estimate
-            for kept in windows
-        ],
-    )
+    @cached_property
+    def whole(self) -> list[Peak]:
+        """Starts for the likelihood of all the rows."""
+        rows = self.rows
+        if rows.family.discrete:
+            grid = _COUNT_REACH * _grid(len(rows.family.free))
+            return [rows.start_at(grid[rows(grid).argmax()])]
+        matched, rivals = self._matches
+        return [rows.start_at(point) for point in [matched[0], *rivals]]
+
+    @cached_property
+    def robust(self) -> list[Peak]:
+        """Fits to parts of the rows."""
+        rows, values = self.rows, self.rows.spans.values
+        starts = self.whole * len(_WINDOWS)
+        if not rows.family.discrete:
+            starts = [rows.start_at(point) for point in self._matches[0][1:]]
+            if not rows.spans.is_censored:
+                return starts
+        windows = np.quantile(values, _WINDOWS, weights=rows.weights, method="inverted_cdf")
+        return [
+            rows[(values >= low) & (values <= high)]
+            .maximise([start], _WINDOW_TOL, _WINDOW_ITERATIONS)
+            .estimate
+            for start, (low, high) in zip(starts, windows, strict=True)
+        ]
 
 
 def _grid(n_shapes: int) -> np.ndarray:
