@@ -8,14 +8,11 @@ import pandas as pd
 from joblib.externals.loky import get_reusable_executor
 from report import main, peak_megabytes, timed
 from scipy.spatial.distance import cdist
-from scipy.stats import weibull_min
-from sklearn.covariance import MinCovDet
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV
-from statsmodels.robust.scale import Huber
 
-from skdsmle import BandwidthSearch, DSMinDisparity, DSMixture, goodness_of_fit, replicate
+from skdsmle import BandwidthSearch, DSMixture, replicate
 from skdsmle.datasets import make_normal_mixture
 
 N_HELD_OUT = 100_000
@@ -143,47 +140,6 @@ def growth():
             }
 
 
-def disparity():
-    rng = np.random.default_rng(100)
-
-    def polluted(n_rows, n_columns):
-        X = rng.normal(size=(n_rows, n_columns)) @ rng.normal(size=(n_columns, n_columns))
-        X[: n_rows // 10] += 8 * X.std(axis=0)
-        return X
-
-    def weibull(X):
-        return weibull_min.fit(X[:, 0], floc=0)
-
-    peers = {
-        "`MinCovDet`": MinCovDet(random_state=0).fit,
-        "statsmodels' `Huber`": lambda X: Huber()(X[:, 0]),
-        "`weibull_min.fit`": lambda X: weibull_min.fit(X[:, 0]),
-        "`weibull_min.fit(floc=0)`": weibull,
-    }
-    lifetimes = 2 * rng.weibull(1.5, (10**6, 1))
-    for distribution, X, peer in [
-        ("normal", polluted(100, 1), "`MinCovDet`"),
-        ("normal", polluted(10**4, 5), "`MinCovDet`"),
-        ("normal", polluted(10**4, 20), "`MinCovDet`"),
-        ("normal", polluted(10**5, 2), "`MinCovDet`"),
-        ("normal", polluted(10**6, 1), "statsmodels' `Huber`"),
-        ("weibull_min", lifetimes, "`weibull_min.fit`"),
-        ("weibull_min", lifetimes, "`weibull_min.fit(floc=0)`"),
-    ]:
-        seconds, model = timed(DSMinDisparity(distribution).fit, X)
-        weighted = DSMinDisparity(distribution, method="weighted_likelihood")
-        yield {
-            "Family": distribution,
-            "n": f"{len(X):,}",
-            "d": X.shape[1],
-            "Ours, ms": f"{1e3 * seconds:.1f}",
-            "Peer": peer,
-            "Ratio": f"**{timed(peers[peer], X)[0] / seconds:.1f}**",
-            "Weighted likelihood, ms": f"{1e3 * timed(weighted.fit, X)[0]:.0f}",
-            "`goodness_of_fit`, s": f"{timed(goodness_of_fit, model, X)[0]:.2f}",
-        }
-
-
 def search():
     for design in [(300, 1, 2), (1000, 2, 3), (3000, 6, 4), (10**5, 2, 4), (10**5, 10, 5)]:
         X, model = clusters(*design, 3.5), DSMixture(design[2])
@@ -236,7 +192,6 @@ if __name__ == "__main__":
         other_types,
         prediction,
         growth,
-        disparity,
         search,
         parallel,
     ]

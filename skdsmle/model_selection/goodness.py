@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.special import chdtrc
 from sklearn.base import BaseEstimator
 
+from skdsmle.core.floats import TINY
 from skdsmle.core.rows import Rows, slices
 from skdsmle.core.weights import Weights
 from skdsmle.model_selection.densities import GaussianDensity, ProductDensity, density_of, waves
@@ -19,6 +20,8 @@ MAX_PARAMETERS = 1500
 _FREQUENCIES = {1: 64, 3: 128, np.inf: 256}
 _LEAST_DRAWS = 2**13  # from the fit, for the features' moments
 _DRAWS_PER_FEATURE = 16
+_LEFT_OUT = 1024  # of the draws, to measure how far the regression on them overfits
+_MOST_LEVERAGE = 0.5
 _DESIGN_ROWS = 4096  # enough for a design effect that is good to a few percent
 _NEGLIGIBLE = 1e-9  # a variance, of features of size 1, that is rounding error
 _BLOCK_GAIN = 16  # products of features gain more from long blocks than from the cache
@@ -107,9 +110,15 @@ def _residual_waves(
     variances = np.linalg.eigvalsh(
         moments[:n_waves, :n_waves] - slopes @ moments[n_waves:, :n_waves]
     )
-    spare = 1 / (shares @ shares) - density.n_parameters
-    variances = np.maximum(variances, 0) * (1 + density.n_parameters / spare)
-    return np.c_[np.eye(n_waves), -slopes], variances, inverse / units / units[:, None] / spare
+    projection, inverse = np.c_[np.eye(n_waves), -slopes], inverse / units / units[:, None]
+    # Residuals are as much too small in the regression as they are too large when left out of it.
+    some = np.random.default_rng(0).choice(len(draws), min(_LEFT_OUT, len(draws)), replace=False)
+    own = features(draws[some])
+    leverages = shares[some] * np.vecdot(own[:, n_waves:] @ inverse, own[:, n_waves:])
+    sizes = shares[some] * np.sum((own @ projection.T) ** 2, axis=1) + TINY
+    widening = np.average(1 / (1 - np.minimum(leverages, _MOST_LEVERAGE)), weights=sizes)
+    score_test = inverse * (widening - 1) / max(density.n_parameters, 1)
+    return projection, np.maximum(variances, 0) * widening, score_test
 
 
 def _design_effect(residuals: Features, rows: Rows, weights: Weights) -> float:

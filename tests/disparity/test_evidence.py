@@ -79,8 +79,8 @@ def test_a_family_that_does_not_fit_draws_a_warning():
 @pytest.mark.parametrize("name", ["normal", "weibull_min"])
 def test_grouping_many_rows_leaves_the_fit_to_the_inliers(name):
     law, rng = LAWS[name], np.random.default_rng(0)
-    x = law.rvs(20_000, rng)
+    x = law.rvs(40_000, rng)
     model = DSMinDisparity(name).fit(np.r_[x, rng.uniform(40, 90, 1000)][:, None])
     expected = law.dist.fit(x, **({} if name == "normal" else {"floc": 0}))
     assert_allclose(np.ravel(list(model.params_.values())), expected, rtol=1e-3)
-    assert model.observation_weights_.tolist() == [1] * 20_000 + [0] * 1000
+    assert model.observation_weights_.tolist() == [1] * 40_000 + [0] * 1000

@@ -9,6 +9,8 @@ from sklearn.preprocessing import StandardScaler
 from slow_twins import blobs
 
 from skdsmle import DSMinDisparity, DSMixture, goodness_of_fit, quadratic_distance
+from skdsmle.model_selection.densities import density_of, waves
+from skdsmle.model_selection.goodness import _residual_waves
 
 GRID = np.linspace(-15, 40, 2201)
 
@@ -92,3 +94,23 @@ def test_bad_input_is_named():
         quadratic_distance(X, X[:, :1])
     with pytest.raises(ValueError, match="h must"):
         quadratic_distance(X, X, 0)
+
+
+def test_null_variances_in_many_columns_are_those_of_fresh_rows():
+    rng = np.random.default_rng(0)
+    model = DSMinDisparity(h=0).fit(rng.normal(size=(500, 26)))
+    density, frequencies = density_of(model), rng.normal(0, 0.3, (32, 26))
+    expected = density.characteristic(frequencies)
+
+    def features(rows):
+        centred = (
+            waves(density.coordinates(rows), frequencies) - np.r_[expected.real, expected.imag]
+        )
+        return np.c_[centred, density.scores(rows)]
+
+    projection, variances, score_test = _residual_waves(density, features, 64)
+    fresh = features(model.sample(5000, random_state=0))
+    inflations = 1 + np.vecdot(fresh[:, 64:] @ score_test, fresh[:, 64:])
+    sizes = np.sum((fresh @ projection.T) ** 2, axis=1) / inflations
+    # The regression's own residuals are a tenth too small, and these rows are good to 1.5%.
+    assert sizes.mean() == pytest.approx(variances.sum(), rel=0.04)

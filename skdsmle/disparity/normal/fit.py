@@ -9,7 +9,7 @@ from skdsmle.core.algebra import Full
 from skdsmle.core.floats import LARGEST_LOG
 from skdsmle.core.rows import slices
 from skdsmle.disparity.disparities import Comparison
-from skdsmle.disparity.normal.nodes import Grid, model_nodes
+from skdsmle.disparity.normal.nodes import Grid, model_nodes, sorted_bins
 from skdsmle.disparity.normal.radial import radial_log_ratios
 from skdsmle.disparity.normal.screening import NormalRows
 from skdsmle.disparity.normal.starts import FAR, ROWS_PER_COLUMN, Starts
@@ -85,11 +85,15 @@ def fit_normal(
     """Find the roots, and judge each row of `X` by the chosen one."""
     frame = kernel or replace(scale.kernel(1.0), covariance=_NO_KERNEL * scale.local)
     n_columns = len(scale.local)
-    points = np.empty((n_columns, len(X)))
-    for block in slices(*X.shape):
-        points[:, block] = frame.whiten(X[block])
-    masses, fitter = frequencies / frequencies.sum(), _NormalFitter(frame, fixed, options)
-    if kernel is None or options.disparity.is_likelihood:
+    fitter = _NormalFitter(frame, fixed, options)
+    is_disparity = kernel is not None and not options.disparity.is_likelihood
+    if is_disparity and X.shape[1] == 1 and len(scale.rows) > _MOST_ROWS:
+        points, masses = sorted_bins(scale.rows, frame)
+    else:
+        points, masses = np.empty((n_columns, len(X))), frequencies / frequencies.sum()
+        for block in slices(*X.shape):
+            points[:, block] = frame.whiten(X[block])
+    if not is_disparity:
         added = kernel is not None and options.method == "data_smoothed"
         solution = fitter.by_moments(points, masses, added=added)
     else:
@@ -101,13 +105,16 @@ def fit_normal(
     covariances = _ALGEBRA.clip(found.covariances, floor)
     if found.grid is None:
         distances = squared_distances(points.T, found.means[0], covariances[0])
-        log_ratios, cells = radial_log_ratios(distances, masses, n_columns)
+        explained, (log_ratios, cells) = 1.0, radial_log_ratios(distances, masses, n_columns)
         log_ratios, cells[found.beyond] = np.r_[log_ratios, np.inf], len(log_ratios)
     else:
         grid = found.grid
         model = _log_density(grid.points, found.means[:1], found.covariances[:1] + fitter.added)[0]
         table = np.minimum(grid.log_density - model.reshape(grid.density.shape), LARGEST_LOG)
-        log_ratios, cells = grid.look_up(table, points)
+        log_ratios, cells = grid.look_up(table, X, frame)
+        explained = float(
+            options.disparity.weights(grid.at_centroids(table)) @ grid.centroid_masses
+        )
 
     covariances = scale.columns.restore_covariance(
         frame.unwhiten_covariance(covariances), diagonal=False
@@ -125,10 +132,12 @@ def fit_normal(
         )
     ]
     covariance = (covariances[0] + covariances[0].T) / 2 + np.diag(scale.dropped_variances)
-    trust = options.disparity.weights(log_ratios)[cells]
-    explained = 1.0 if found.grid is None else float(masses @ trust)
-    if found.window is not None:
-        trust = ((points[0] > found.window[0]) & (points[0] < found.window[1])).astype(np.float64)
+    if found.window is None:
+        trust = options.disparity.weights(log_ratios)[cells]
+    else:
+        (column,) = scale.columns.kept
+        low, high = scale.columns.origin[column] + frame.root.item() * np.array(found.window)
+        trust = ((X[:, column] > low) & (X[:, column] < high)).astype(np.float64)
     plain = fitter.by_moments(points, masses).estimate
     spread = scale.columns.restore_covariance(
         frame.unwhiten_covariance(plain.covariances), diagonal=False

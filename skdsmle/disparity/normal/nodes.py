@@ -9,9 +9,10 @@ from scipy.ndimage import map_coordinates
 from scipy.special import ndtri
 
 from skdsmle.core.algebra import log_determinant
-from skdsmle.core.rows import slices
+from skdsmle.core.rows import Rows, slices
 from skdsmle.core.threads import map_blocks
 from skdsmle.distributions.normal import normal_log_density
+from skdsmle.smoothing.kernel import Kernel
 from skdsmle.smoothing.sobol import sobol_levels
 
 _WINDOW = {1: 60.0, 2: 15.0}  # sds of the start; rows beyond are outliers whatever the fit
@@ -21,6 +22,7 @@ _FELT = 22  # the fall in log density from the lightest row, past which nodes ar
 MAX_GRID_NODES = 4 * 10**6
 _INTERPOLATED = 20_000  # past this many rows, each takes the value at its nearest node
 _LEAST_EXPONENT = -300.0  # for each column, so that a product of two is still positive
+_BIN_EDGES = np.arange(-100, 100, 1 / 20)
 
 # Single precision, in `model_nodes`.
 _FARTHEST = 1e6
@@ -90,23 +92,46 @@ class Grid:
 
     def rows(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The same for the rows themselves, binned where they are many."""
-        log_density = map_coordinates(self.log_density, self._places(self.centroids))
-        return self.centroids, np.log(self.centroid_masses), log_density
+        return self.centroids, np.log(self.centroid_masses), self.at_centroids(self.log_density)
 
-    def look_up(self, table: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Values of a table, and each point's place among them. Off the grid they are infinite."""
-        n_points = points.shape[1]
-        if n_points <= _INTERPOLATED:
-            return map_coordinates(table, self._places(points), cval=np.inf), np.arange(n_points)
-        padded, cells = np.pad(table, 1, constant_values=np.inf), np.zeros(n_points, dtype=np.intp)
-        for block in slices(n_points, 2 * len(points)):
-            for size, places in zip(padded.shape, self._places(points[:, block]), strict=True):
-                nearest = np.clip(places + 1.5, 0, size - 1).astype(np.intp)
-                cells[block] = cells[block] * size + nearest
+    def at_centroids(self, table: np.ndarray) -> np.ndarray:
+        return map_coordinates(table, self._places(self.centroids))
+
+    def look_up(
+        self, table: np.ndarray, X: np.ndarray, kernel: Kernel
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Values of a table, and each row's place among them. Off the grid they are infinite."""
+        if len(X) <= _INTERPOLATED:
+            places = self._places(kernel.whiten(X))
+            return map_coordinates(table, places, cval=np.inf), np.arange(len(X))
+        padded, cells = np.pad(table, 1, constant_values=np.inf), np.empty(len(X), dtype=np.intp)
+        for block in slices(len(X), 2 * table.ndim):
+            places = self._places(kernel.whiten(X[block]))
+            places += 1.5
+            first, *second = np.clip(places, 0, np.c_[list(padded.shape)] - 1, out=places).astype(
+                np.intp
+            )
+            cells[block] = first * padded.shape[1] + second[0] if second else first
         return padded.ravel(), cells
 
     def _places(self, points: np.ndarray) -> np.ndarray:
         return (points - self.corner[:, None]) / self.spacing
+
+
+def sorted_bins(rows: Rows, kernel: Kernel) -> tuple[np.ndarray, np.ndarray]:
+    """One column's whitened centroids and masses, which its order gives in a single pass.
+
+    The bins lose a hundred-thousandth of the variance. Rows far from the median stay as they are.
+    """
+    values = rows.values()[:, 0]
+    edges = values[len(values) // 2] + kernel.root.item() * _BIN_EDGES
+    starts = np.searchsorted(values, edges)
+    starts = np.unique(
+        np.r_[: starts[0], starts, starts[-1] : len(values)].clip(max=len(values) - 1)
+    )
+    masses = np.add.reduceat(rows.weights, starts)
+    values *= rows.weights
+    return kernel.whiten((np.add.reduceat(values, starts) / masses)[:, None]), masses / rows.total
 
 
 def _kernel_table(levels: np.ndarray, values: np.ndarray, variance: float) -> np.ndarray:
