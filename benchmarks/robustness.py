@@ -112,7 +112,7 @@ def small_fit(name, seed, n_rows):
 
 def small():
     for name, n_rows in itertools.product(SMALL, [10, 15, 20, 50]):
-        count = 300 if name == "genextreme" else 600
+        count = 200 if name == "genextreme" else 400
         fits = [small_fit(name, seed, n_rows) for seed in range(count)]
         ours, plain, hits, ignored = (np.nanmean(own, axis=0) for own in zip(*fits, strict=True))
         yield {
@@ -155,7 +155,7 @@ def censored():
     for (name, kind), share in itertools.product(designs, [0.3, 0.7]):
         model = DSMinDisparity(name, interval_columns=(0, 1), entry_column=2)
         rng, truth, errors = np.random.default_rng(0), list(SHAPES[name].values()), []
-        for _ in range(60):
+        for _ in range(40):
             X = censored_rows(kind, share, law(name), rng)
             clean, factors = model.fit(X).summary(), np.c_[[100, 100, 1]].T
             long, early = X.copy(), X.copy()

@@ -17,8 +17,10 @@ from skdsmle.distributions.normal import normal_log_density
 
 Fit = TypeVar("Fit")
 
-# The margin, in log-likelihood. About one clean sample in 300 reaches it.
+# The margin, in log-likelihood. A few clean samples in a thousand reach it.
 MARGIN = 3.5  # for each side that loses rows
+# It grows with the log of the rows between these numbers, as a gross row's evidence does faster.
+_GROWTH, _GROWING_ROWS = 2.0, (10, 50)
 _USUAL_SHARE = 0.1  # of the rows; a small sample has clumps by chance, so more need more evidence:
 _CLUMP_MARGIN = 40.0  # times the further rows, over the spare ones that are kept
 _LEAST_SCATTER = 0.25  # added to a group's sum of squared log distances, so one row has a density
@@ -151,6 +153,7 @@ def _split_score(rows: Trimmable[Fit], aside: np.ndarray, fit: Fit) -> float:
     counts = np.r_[(aside & ~is_remote) @ weights, kept @ weights]
     further = max(counts[:2].sum() - _USUAL_SHARE * counts.sum(), 0)
     score = xlogy(counts, counts / counts.sum()).sum() - np.dot(aside.any(1), departures.margins)
+    score -= _GROWTH * np.log(np.clip(weights.sum(), *_GROWING_ROWS) / _GROWING_ROWS[0])
     score -= _CLUMP_MARGIN * further / rows.spare_rows(kept)
     for group, distances in zip(
         aside & ~(is_remote & departures.is_bound), departures.distances, strict=True
