@@ -41,7 +41,7 @@ def scipys_fit(model, x):
         return model.to_scipy()
     if not family.discrete and law.name != "irwinhall":  # which has no `fit` of its own
         return law(*law.fit(x, **{f"f{name}": value for name, value in fixed.items()}))
-    bounds = {name: (0, 1 if family.ranges[name].high == 1 else 100) for name in family.free}
+    bounds = {name: (0.01, 1 if family.ranges[name].high == 1 else 100) for name in family.free}
     return law(*stats.fit(law, x, bounds | {name: (v, v) for name, v in fixed.items()}).params)
 
 
