@@ -7,6 +7,7 @@ from skdsmle.measurement_error import (
     DSDeconvolution,
     DSErrorsInVariables,
     DSErrorsInVariablesClassifier,
+    DSErrorsInVariablesCox,
 )
 from skdsmle.mixture import DSMixture
 from skdsmle.model_selection import BandwidthSearch, goodness_of_fit, log_score, quadratic_distance
@@ -22,6 +23,7 @@ __all__ = [
     "DSDeconvolution",
     "DSErrorsInVariables",
     "DSErrorsInVariablesClassifier",
+    "DSErrorsInVariablesCox",
     "DSMinDisparity",
     "DSMixture",
     "Summary",

@@ -56,7 +56,8 @@ class MeasurementErrorEstimator(SmoothedEstimator[Prepared]):
 
     def read_covariates(self, X: ArrayLike) -> tuple[np.ndarray, Covariates]:
         """Check new rows. Return them, and their covariates."""
-        model, data = self.error_model(), self.read_rows(X)
+        model = self.error_model()
+        data = model.expanded(self.read_rows(X))
         model.check_rows(data)
         return data, model.read(data)
 

@@ -4,14 +4,20 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import logit
 from sklearn.base import ClassifierMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 
 from skdsmle.core.header import Column
 from skdsmle.core.parameters import RandomState
-from skdsmle.measurement_error.regression_base import ErrorsInVariables
+from skdsmle.core.reading import read_target
+from skdsmle.core.reporting import warn
+from skdsmle.measurement_error.glm_base import ErrorsInVariables
+from skdsmle.measurement_error.regression.data import RegressionData
+from skdsmle.measurement_error.regression.families import FAMILIES
+from skdsmle.measurement_error.regression.options import CoefficientFit
+from skdsmle.measurement_error.regression.predictions import Forecast
 
 
 class DSErrorsInVariablesClassifier(ClassifierMixin, ErrorsInVariables):
@@ -25,7 +31,9 @@ class DSErrorsInVariablesClassifier(ClassifierMixin, ErrorsInVariables):
     ----------
     error_variance, reliability, replicates, error_std_columns : optional
         The error model, as in `DSDeconvolution`. Each noisy column has exactly one source.
-    basis, refine, offset_column, n_atoms, weight_type : optional
+    reference_columns, validation_data, berkson_variance : optional
+        Further sources, as in `DSErrorsInVariables`.
+    basis, refine, cluster_column, strata_column, offset_column, n_atoms, weight_type : optional
         As in `DSErrorsInVariables`.
     h, kernel_scale, integration, n_draws, tol, max_iter, random_state, n_jobs, verbose : optional
         As in `DSErrorsInVariables`.
@@ -54,8 +62,13 @@ class DSErrorsInVariablesClassifier(ClassifierMixin, ErrorsInVariables):
         reliability: ArrayLike | Mapping[Column, float] | None = None,
         replicates: Mapping[str, Sequence[Column]] | None = None,
         error_std_columns: Mapping[Column, Column] | None = None,
+        reference_columns: Mapping[Column, Column] | None = None,
+        validation_data: ArrayLike | None = None,
+        berkson_variance: ArrayLike | Mapping[Column, float] | None = None,
         basis: TransformerMixin | None = None,
         refine: bool = True,
+        cluster_column: Column | None = None,
+        strata_column: Column | None = None,
         offset_column: Column | None = None,
         n_atoms: int | None = None,
         h: float | str = "auto",
@@ -73,8 +86,13 @@ class DSErrorsInVariablesClassifier(ClassifierMixin, ErrorsInVariables):
         self.reliability = reliability
         self.replicates = replicates
         self.error_std_columns = error_std_columns
+        self.reference_columns = reference_columns
+        self.validation_data = validation_data
+        self.berkson_variance = berkson_variance
         self.basis = basis
         self.refine = refine
+        self.cluster_column = cluster_column
+        self.strata_column = strata_column
         self.offset_column = offset_column
         self.n_atoms = n_atoms
         self.h = h
@@ -95,7 +113,7 @@ class DSErrorsInVariablesClassifier(ClassifierMixin, ErrorsInVariables):
 
     def decision_function(self, X: ArrayLike, *, exact: bool = False) -> np.ndarray:
         """Return the log odds of `classes_[1]`."""
-        return logit(np.clip(self._mean(X, exact), 1e-300, 1 - 1e-16))
+        return FAMILIES["logistic"].link(self._mean(X, exact))
 
     def predict(self, X: ArrayLike, *, exact: bool = False) -> np.ndarray:
         """Return the more probable class."""
@@ -107,10 +125,27 @@ class DSErrorsInVariablesClassifier(ClassifierMixin, ErrorsInVariables):
         tags.classifier_tags.multi_class = False
         return tags
 
-    def _family(self) -> str:
-        return "logistic"
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        self._fitted_family = "logistic"
 
-    def _learn_response(self, y: np.ndarray) -> None:
+    def _warn_of_doubts(self, data: RegressionData, fit: CoefficientFit) -> None:
+        if data.is_too_separable:
+            warn(
+                "The classes are separable, although errors of the stated size would have mixed "
+                "them. Only the penalty keeps the slopes finite, and they have no standard errors.",
+                ConvergenceWarning,
+            )
+        else:
+            super()._warn_of_doubts(data, fit)
+
+    def _new_y_interval(
+        self, forecast: Forecast, sds: np.ndarray, alpha: float, exact: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        raise ValueError("A new class has no interval. Pass mean=True for one of its probability.")
+
+    def _learn_response(self, y: ArrayLike | None, weights: np.ndarray) -> np.ndarray:
+        y = read_target(y, len(weights))
         check_classification_targets(y)
         classes = np.unique(y)
         if len(classes) == 1:
@@ -122,6 +157,7 @@ class DSErrorsInVariablesClassifier(ClassifierMixin, ErrorsInVariables):
                 f"Only binary classification is supported, and y has {len(classes)} classes."
             )
         self.classes_ = classes
+        return self._numbers(y)
 
     def _numbers(self, y: np.ndarray) -> np.ndarray:
         if not np.isin(y, self.classes_).all():

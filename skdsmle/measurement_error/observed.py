@@ -33,10 +33,9 @@ class ObservedRows:
         """An error that leaves no true variation is refused if the excess has this significance."""
         model.check_rows(X)
         X, weighting = _distinct_rows(X, weighting, has_gaps=bool(model.columns_with_gaps))
-        weights = weighting.values
         with np.errstate(over="ignore", invalid="ignore"):  # the regression names such a column
-            model = model.estimated(X, weights)
-            covariates = model.read(X)
+            model, weighting = model.estimated(X, weighting)
+            covariates, weights = model.read(X), weighting.values
         regression = ExactRegression.fit(covariates, weights, model.names)
         regression.check_errors(covariates, weights, model.names, significance)
         return cls(X, weighting, model, covariates, regression)

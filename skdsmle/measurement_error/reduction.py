@@ -13,6 +13,7 @@ from scipy.special import chdtr
 from skdsmle.core.columns import check_spread, find_columns
 from skdsmle.core.rows import Rows
 from skdsmle.core.stacks import weighted_mean
+from skdsmle.measurement_error.errors.hidden import Hidden
 from skdsmle.measurement_error.errors.model import Covariates
 from skdsmle.smoothing.kernel import Scale, check_reach
 
@@ -49,6 +50,10 @@ class Reduction:
         errors = np.zeros((n_columns, n_columns, covariates.errors.shape[2]))
         errors[:n_noisy, :n_noisy] = covariates.errors / np.outer(self.units, self.units)[..., None]
         return errors
+
+    def hidden(self, covariates: Covariates) -> Hidden | None:
+        """The rows' hidden part, in the reduced noisy columns."""
+        return covariates.hidden and covariates.hidden.mapped(np.diag(1 / self.units))
 
 
 @dataclass(frozen=True)

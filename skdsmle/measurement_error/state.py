@@ -1,6 +1,6 @@
 """The fitted parts as they are stored. The keys are the file format; the classes may change."""
 
-from dataclasses import astuple
+from dataclasses import fields
 
 import numpy as np
 
@@ -8,21 +8,36 @@ from skdsmle.core.state import State
 from skdsmle.distributions.mixture import FactoredMixture, Mixture
 from skdsmle.measurement_error.denoising.sd_dependence import SdCovariates
 from skdsmle.measurement_error.denoising.smooth import SmoothFit
+from skdsmle.measurement_error.errors.misclassification import Misclassification
 from skdsmle.measurement_error.errors.model import ErrorModel
+from skdsmle.measurement_error.errors.reference import Reference
 from skdsmle.measurement_error.errors.replicates import Replicates
 from skdsmle.measurement_error.errors.source import ErrorSource
-from skdsmle.measurement_error.errors.stated import KnownCovariance, Reliability, RowSds
+from skdsmle.measurement_error.errors.stated import (
+    Berkson,
+    ErrorRatio,
+    KnownCovariance,
+    Reliability,
+    RowSds,
+)
 from skdsmle.measurement_error.reduction import Reduction
+from skdsmle.measurement_error.regression.intervals import Tails
+from skdsmle.measurement_error.regression.scatter import Scatter
 from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
 
 Arrays = dict[str, np.ndarray]
 
+_VALIDATED = ["columns", "references", "exact", "coefficients"]
 # For each kind of source: its class, and the keys of its fields in their order.
 _SOURCES: dict[str, tuple[type[ErrorSource], list[str]]] = {
     "known_covariance": (KnownCovariance, ["columns", "covariance"]),
     "reliability": (Reliability, ["columns", "share", "variance"]),
     "row_sds": (RowSds, ["columns", "sd_column"]),
     "replicates": (Replicates, ["columns", "labels", "groups", "shifts", "covariance"]),
+    "reference": (Reference, [*_VALIDATED, "covariance"]),
+    "misclassification": (Misclassification, [*_VALIDATED, "levels", "span"]),
+    "berkson": (Berkson, ["columns", "covariance"]),
+    "error_ratio": (ErrorRatio, ["columns", "ratios", "exact", "y_variance"]),
 }
 
 
@@ -32,7 +47,8 @@ def store_error_model(model: ErrorModel) -> State:
 
 def _store_source(source: ErrorSource) -> State:
     kind = next(kind for kind, (own, _) in _SOURCES.items() if type(source) is own)
-    return {"kind": kind} | dict(zip(_SOURCES[kind][1], astuple(source), strict=True))
+    values = [getattr(source, each.name) for each in fields(source) if not each.kw_only]
+    return {"kind": kind} | dict(zip(_SOURCES[kind][1], values, strict=True))
 
 
 def load_error_model(stored: State, column_names: list[str]) -> ErrorModel:
@@ -115,6 +131,21 @@ def store_sd_covariates(sds: SdCovariates) -> Arrays:
 
 def load_sd_covariates(stored: Arrays) -> SdCovariates:
     return SdCovariates(stored["places"], stored["lows"], stored["highs"])
+
+
+def store_spread(scatter: Scatter, tails: Tails) -> State:
+    return {
+        "scatter": np.array([scatter.variance, scatter.error, scatter.known]),
+        "misses": tails.misses,
+        "n_rows": tails.n_rows,
+        "dispersion": tails.dispersion,
+        "is_whole": tails.is_whole,
+    }
+
+
+def load_spread(stored: State) -> tuple[Scatter, Tails]:
+    tails = Tails(stored["misses"], stored["n_rows"], stored["dispersion"], stored["is_whole"])
+    return Scatter(*stored["scatter"]), tails
 
 
 def store_nodes(nodes: NodeLikelihood) -> Arrays:

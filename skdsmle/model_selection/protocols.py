@@ -9,6 +9,7 @@ from skdsmle.core.weights import Weights
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.distributions.normal import Normal
 from skdsmle.distributions.product import Product
+from skdsmle.inference.survey import SurveyDesign
 from skdsmle.mixture.layout import Layout
 from skdsmle.smoothing.kernel import Scale
 
@@ -45,6 +46,13 @@ class ResponseModel(Protocol):
     """A density of y given the rows."""
 
     def log_likelihoods(self, X: ArrayLike, y: ArrayLike) -> np.ndarray: ...
+
+
+@runtime_checkable
+class SurveyModel(Protocol):
+    """A fit to rows that may have been sampled in clusters and strata."""
+
+    def survey_design(self, X: ArrayLike) -> SurveyDesign | None: ...
 
 
 @runtime_checkable

@@ -1,31 +1,22 @@
 """The naive and the corrected regression, over rows with error bars."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import expit
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_consistent_length, column_or_1d
 
 from skdsmle.core.weights import check_weights
-from skdsmle.inference import Summary
 from skdsmle.measurement_error import DSErrorsInVariables, DSErrorsInVariablesClassifier
+from skdsmle.measurement_error.regression.predictions import Forecast
 from skdsmle.plot.covariates import find_covariate
 from skdsmle.plot.display import Artist, Axes, Display, label_axes
 from skdsmle.plot.inputs import Column, Fitted
 from skdsmle.plot.marks import draw_rows, some_rows
 
 _MOST_BARS = 100
-
-# For each family: the mean at a linear predictor, and y once that predictor has been shifted.
-_FAMILIES: dict[str, tuple[Callable, Callable]] = {
-    "gaussian": (lambda predictor: predictor, lambda y, shift: y + shift),
-    "poisson": (np.exp, lambda y, shift: y * np.exp(shift)),
-    "logistic": (expit, lambda y, shift: y),
-}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -41,6 +32,8 @@ class CorrectionDisplay(Display):
         The observed covariate, and the response.
     error_sds : ndarray of shape (n_samples, 2)
     sample_weight : ndarray of shape (n_samples,)
+    sides : ndarray of shape (n_samples,), optional
+        1 where the response is a lower limit, -1 where it is an upper one, and else 0.
     grid, naive, corrected, lower, upper : ndarray
         The covariate, the two fitted means of y, and pointwise limits for the corrected one.
     alpha : float
@@ -66,6 +59,7 @@ class CorrectionDisplay(Display):
     upper: np.ndarray
     alpha: float
     names: list[str]
+    sides: np.ndarray | float = 0.0
 
     @classmethod
     def from_estimator(
@@ -98,20 +92,14 @@ class CorrectionDisplay(Display):
             Properties of the corrected line.
         """
         fitted = Fitted.of(estimator, DSErrorsInVariables, DSErrorsInVariablesClassifier)
-        model, rows, (place, name) = (
-            fitted.model,
-            fitted.transformed(X),
-            find_covariate(fitted, column),
-        )
+        model, rows = fitted.model, fitted.transformed(X)
+        place, name = find_covariate(fitted, column)
         data, read = model.read_covariates(rows)
-        weights, (offsets, y_variances) = (
-            check_weights(sample_weight, len(data)),
-            model.offsets_and_variances(data),
-        )
         check_consistent_length(data, y)
+        weights, responses = check_weights(sample_weight, len(data)), model.responses(data)
         response, response_name = _response(model, y)
-        mean_at, shifted = _FAMILIES[model.fitted_family()]
-        values, summary = model.error_model().face_values(data), model.summary(alpha)
+        family, offsets, summary = responses.family, responses.offsets, model.summary(alpha)
+        values = model.error_model().true_values(data)
         variances = np.zeros_like(values)
         variances[:, read.noisy] = np.diagonal(read.errors)
 
@@ -130,20 +118,24 @@ class CorrectionDisplay(Display):
         grid = np.linspace(observed[weights > 0].min(), observed[weights > 0].max(), 200)
         along = design_along(grid)
         predictor = along @ summary.estimate + offset
-        reach = _half_widths(summary, along)
+        sds = Forecast(predictor, 0 * grid, along[:, 1:]).predictor_sds(summary.covariance)
+        reach = sds * (summary.upper[0] - summary.estimate[0]) / (summary.std_error[0] or 1)
+        if not family.is_penalised:
+            response = response + shifts if family.is_linear else response * np.exp(shifts)
         if values.shape[1] > 1:
             response_name += ", at the other covariates' means"
         return cls(
-            points=np.c_[observed, shifted(response, shifts)],
-            error_sds=np.sqrt(np.c_[variances[:, place], y_variances]),
+            points=np.c_[observed, response],
+            error_sds=np.sqrt(np.c_[variances[:, place], responses.variances]),
             sample_weight=weights,
             grid=grid,
-            naive=mean_at(along @ summary.naive + offset),
-            corrected=mean_at(predictor),
-            lower=mean_at(predictor - reach),
-            upper=mean_at(predictor + reach),
+            naive=family.mean(along @ summary.naive + offset),
+            corrected=family.mean(predictor),
+            lower=family.mean(predictor - reach),
+            upper=family.mean(predictor + reach),
             alpha=alpha,
             names=[name, response_name],
+            sides=responses.sides,
         ).plot(ax, **style)
 
     def _draw(self, ax: Axes) -> list[Artist]:
@@ -153,6 +145,10 @@ class CorrectionDisplay(Display):
             x, y, xerr=x_sds, yerr=y_sds, fmt="none", ecolor="0.78", elinewidth=0.8, zorder=0.5
         )
         self.data_ = draw_rows(ax, self.points, self.sample_weight, "0.4")
+        for side, marker in [(1, "^"), (-1, "v")]:
+            if (limits := self.points[np.equal(self.sides, side) & (self.sample_weight > 0)]).size:
+                label = "lower limit" if side > 0 else "upper limit"
+                ax.plot(*limits.T, marker, color="0.3", markerfacecolor="none", label=label)
         (self.naive_,) = ax.plot(self.grid, self.naive, "--", color="C1", lw=2, label="naive")
         (self.line_,) = ax.plot(self.grid, self.corrected, color="C0", lw=2, label="corrected")
         label = f"{100 * (1 - self.alpha):g}% interval"
@@ -161,15 +157,6 @@ class CorrectionDisplay(Display):
         )
         label_axes(ax, *self.names)
         return [self.line_]
-
-
-def _half_widths(summary: Summary, design: np.ndarray) -> np.ndarray:
-    """How far the predictor's interval reaches each way, at each row of the design."""
-    # A redundant feature, such as a basis's constant, is held at 0 and has an infinite error.
-    kept = np.isfinite(summary.std_error)
-    variances = np.vecdot(design[:, kept] @ summary.covariance[np.ix_(kept, kept)], design[:, kept])
-    quantile = (summary.upper[0] - summary.estimate[0]) / (summary.std_error[0] or 1)
-    return quantile * np.sqrt(np.maximum(variances, 0))
 
 
 def _response(model: BaseEstimator, y: ArrayLike) -> tuple[np.ndarray, str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import indexable
 
 from skdsmle.core.base import SmoothedEstimator
@@ -14,9 +14,11 @@ from skdsmle.core.parameters import RandomState, as_seed, check_number
 from skdsmle.core.weights import Weights
 from skdsmle.inference import Summary
 from skdsmle.inference.summary import check_alpha
+from skdsmle.inference.survey import SurveyDesign
 from skdsmle.mixture.labels import AnyMixture, named_parameters
 from skdsmle.model_selection import BandwidthSearch
-from skdsmle.model_selection.pipelines import take_rows
+from skdsmle.model_selection.pipelines import take_rows, unwrap
+from skdsmle.model_selection.protocols import SurveyModel
 from skdsmle.simulation.running import run_all
 from skdsmle.simulation.statistics import Statistic, estimates_of, innermost
 from skdsmle.simulation.trials import UNFINISHED, Outcome, Record, Trial
@@ -97,8 +99,9 @@ def bootstrap(
 
     Mixture labels are aligned to the fit on all the rows. `sample_weight` is read under the
     estimator's `weight_type`, or as "auto". With frequencies, the rows they stand for are drawn;
-    with sampling weights, rows are drawn evenly and keep their weights. The other parameters are
-    those of `replicate`.
+    with sampling weights, rows are drawn evenly and keep their weights. A regression's clusters
+    are drawn whole, within any strata, and its `validation_data` is resampled too. The other
+    parameters are those of `replicate`.
 
     Examples
     --------
@@ -120,7 +123,11 @@ def bootstrap(
     whole = Record.from_outcomes([Outcome(estimates_of(fitted, statistic, alpha=None))])
     if isinstance(innermost(fitted), AnyMixture):
         trial = replace(trial, reference=named_parameters(innermost(fitted)))
-    task = partial(_resample, trial, X, y, weights)
+    survey = None
+    if isinstance(innermost(fitted), SurveyModel):
+        regression, rows = unwrap(fitted, X)
+        survey = regression.survey_design(rows)
+    task = partial(_resample, trial, X, y, weights, survey)
     record = Record.from_outcomes(run_all(task, seed, n_resamples, n_jobs, verbose, UNFINISHED))
     record.warn_of_failures(type(estimator).__name__)
     columns = dict(zip(record.names, record.estimates.T, strict=True))
@@ -145,11 +152,29 @@ def _copies(weights: Weights) -> np.ndarray:
 
 
 def _resample(
-    trial: Trial, X: Any, y: Any, weights: Weights, rng: np.random.Generator, seed: int
+    trial: Trial,
+    X: Any,
+    y: Any,
+    weights: Weights,
+    survey: SurveyDesign | None,
+    rng: np.random.Generator,
+    seed: int,
 ) -> Outcome:
     copies = _copies(weights)
-    counts = rng.multinomial(copies.sum(), copies / copies.sum())
-    return trial.attempt(seed, *_drawn(trial.estimator, X, y, weights, counts))[0]
+    if survey:
+        factors = survey.resampled(copies, rng) * weights.values
+        data = take_rows(np.flatnonzero(factors), X, y, factors)
+    else:
+        counts = rng.multinomial(copies.sum(), copies / copies.sum())
+        data = _drawn(trial.estimator, X, y, weights, counts)
+    studies = {
+        name: take_rows(rng.integers(len(study), size=len(study)), study)[0]
+        for name, study in trial.estimator.get_params().items()
+        if name.split("__")[-1] == "validation_data" and study is not None
+    }
+    if studies:
+        trial = replace(trial, estimator=clone(trial.estimator).set_params(**studies))
+    return trial.attempt(seed, *data)[0]
 
 
 def _drawn(

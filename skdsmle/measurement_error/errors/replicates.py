@@ -10,7 +10,7 @@ import numpy as np
 from skdsmle.core.reporting import warn
 from skdsmle.core.weights import Weights
 from skdsmle.inference.sandwich import NUDGE
-from skdsmle.measurement_error.errors.source import ErrorSource
+from skdsmle.measurement_error.errors.source import ErrorSource, Uncertainty
 
 _DOF_PER_SHIFT = 10  # with fewer, a shift between occasions cannot be told from the errors
 _CHANCE = 2.0  # standard errors of a trend that are not counted
@@ -58,15 +58,17 @@ class Replicates(ErrorSource):
                     f"replicates {[names[column] for column in group]}. Remove those rows."
                 )
 
-    def estimated(self, X: np.ndarray, weights: np.ndarray, names: Sequence[str]) -> Self:
-        readings = X.T[self.groups]
-        for label, group, own in zip(self.labels, self.groups, readings, strict=True):
+    def check_sample(self, X: np.ndarray, weights: np.ndarray, names: Sequence[str]) -> None:
+        for label, group, own in zip(self.labels, self.groups, X.T[self.groups], strict=True):
             if (~np.isnan(own)).sum(axis=0).max() < 2:
                 raise ValueError(
                     f"No row has two measurements of {label!r}, so its replicates cannot give an "
                     "error variance. Use error_variance."
                 )
             _warn_of_imputation(own, [names[column] for column in group])
+
+    def estimated(self, X: np.ndarray, weights: np.ndarray) -> Self:
+        readings = X.T[self.groups]
         shifted = replace(self, shifts=np.array([_shifts(own, weights) for own in readings]))
         covariance = np.zeros_like(self.covariance)
         for (first, second), products, dofs in shifted._products(X, weights):
@@ -77,7 +79,9 @@ class Replicates(ErrorSource):
             covariance *= np.where(np.eye(len(covariance)), 1, 0.9)
         return replace(shifted, covariance=covariance)
 
-    def perturbations(self, X: np.ndarray, weighting: Weights) -> Iterator[tuple[Self, np.ndarray]]:
+    def perturbations(
+        self, X: np.ndarray, weighting: Weights
+    ) -> Iterator[tuple[Self, Uncertainty]]:
         weights, sds = weighting.values, np.sqrt(np.diag(self.covariance))
         for (first, second), products, dofs in self._products(X, weights):
             if size := sds[first] * sds[second]:
@@ -88,7 +92,8 @@ class Replicates(ErrorSource):
                 # Few pairs tend to understate their fourth moment, so a normal's is the least.
                 normal = (1 + (entry / size) ** 2) * (weighting.squares @ dofs)
                 influences *= np.sqrt(max(normal / (weighting.squares @ influences**2), 1))
-                yield replace(self, covariance=covariance), influences / (weights @ dofs) / NUDGE
+                influences /= weights @ dofs * NUDGE
+                yield replace(self, covariance=covariance), Uncertainty(influences)
         for place, own in enumerate(self._readings(X)):
             # Without gaps, the shifts cancel in every row's mean.
             if self.shifts[place].any() and np.isnan(own).any() and sds[place]:
@@ -96,7 +101,7 @@ class Replicates(ErrorSource):
                 for nudge, on_shift in zip(np.eye(len(own)), influences, strict=True):
                     shifts = self.shifts.copy()
                     shifts[place] += NUDGE * sds[place] * _centred(nudge, own, weights)
-                    yield replace(self, shifts=shifts), on_shift / NUDGE
+                    yield replace(self, shifts=shifts), Uncertainty(on_shift / NUDGE)
 
     def variance_trend(self, X: np.ndarray, weighting: Weights) -> float:
         """Under normal errors of one size, a row's spread says nothing of its mean."""

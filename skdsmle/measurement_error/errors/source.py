@@ -8,6 +8,15 @@ from typing import Self
 import numpy as np
 
 from skdsmle.core.weights import Weights
+from skdsmle.measurement_error.errors.hidden import Hidden
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """Of an estimate, in nudges: each row's influence on it, or its sd in another study."""
+
+    influences: np.ndarray | float = 0.0
+    outside: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,14 @@ class ErrorSource(ABC):
         """The covariates as an analysis that ignores their errors would take them."""
         return X[:, self.columns]
 
+    def true_values(self, X: np.ndarray) -> np.ndarray:
+        """The covariates of rows that are said to have no error."""
+        return self.face_values(X)
+
+    def hidden(self, X: np.ndarray) -> Hidden | None:
+        """Any part of the true values that is independent of the measurements."""
+        return None
+
     @property
     def columns_with_gaps(self) -> list[int]:
         """The columns of X that may hold NaN."""
@@ -40,12 +57,22 @@ class ErrorSource(ABC):
         """Refuse rows that this source cannot read."""
         return
 
-    def estimated(self, X: np.ndarray, weights: np.ndarray, names: Sequence[str]) -> Self:
+    def check_sample(self, X: np.ndarray, weights: np.ndarray, names: Sequence[str]) -> None:
+        """Refuse the rows of a fit if this source cannot learn from them."""
+        return
+
+    def row_factors(self, X: np.ndarray, weights: np.ndarray, y: np.ndarray) -> np.ndarray | None:
+        """Any factors on the rows' weights that the way of measuring calls for."""
+        return None
+
+    def estimated(self, X: np.ndarray, weights: np.ndarray) -> Self:
         """The source, with what it learns from the rows of a fit."""
         return self
 
-    def perturbations(self, X: np.ndarray, weighting: Weights) -> Iterator[tuple[Self, np.ndarray]]:
-        """For each estimate: the source with it nudged, and the rows' influences, in nudges."""
+    def perturbations(
+        self, X: np.ndarray, weighting: Weights
+    ) -> Iterator[tuple[Self, Uncertainty]]:
+        """For each estimate: the source with it nudged, and its uncertainty."""
         return iter(())
 
     def variance_trend(self, X: np.ndarray, weighting: Weights) -> float:

@@ -1,4 +1,4 @@
-"""Errors whose size the user states: as a covariance, as a reliability, or for each row."""
+"""Errors whose size the user states: outright, as a share or a ratio, or for each row."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,9 @@ import numpy as np
 from skdsmle.core.reporting import warn
 from skdsmle.core.weights import Weights
 from skdsmle.inference.sandwich import NUDGE
-from skdsmle.measurement_error.errors.source import ErrorSource
+from skdsmle.measurement_error.errors.hidden import Hidden
+from skdsmle.measurement_error.errors.small_fits import LeastSquares, Standardiser
+from skdsmle.measurement_error.errors.source import ErrorSource, Uncertainty
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class KnownCovariance(ErrorSource):
     def covariances(self, X: np.ndarray) -> np.ndarray:
         return self.covariance[..., None]
 
-    def estimated(self, X: np.ndarray, weights: np.ndarray, names: Sequence[str]) -> Self:
+    def check_sample(self, X: np.ndarray, weights: np.ndarray, names: Sequence[str]) -> None:
         """An absolute variance is rarely meant for a column that was standardised."""
         values, total = self.values(X), weights.sum()
         means = weights @ values / total
@@ -33,7 +35,6 @@ class KnownCovariance(ErrorSource):
                 "error_variance is read in those units. If it is meant for the raw ones, give "
                 "reliability instead, or remove the scaler."
             )
-        return self
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,16 @@ class Reliability(ErrorSource):
     def covariances(self, X: np.ndarray) -> np.ndarray:
         return np.full((1, 1, 1), self.variance)
 
-    def estimated(self, X: np.ndarray, weights: np.ndarray, names: Sequence[str]) -> Self:
+    def estimated(self, X: np.ndarray, weights: np.ndarray) -> Self:
         return replace(self, variance=float(np.average(self._squares(X, weights), weights=weights)))
 
-    def perturbations(self, X: np.ndarray, weighting: Weights) -> Iterator[tuple[Self, np.ndarray]]:
+    def perturbations(
+        self, X: np.ndarray, weighting: Weights
+    ) -> Iterator[tuple[Self, Uncertainty]]:
         if self.variance:
             influences = (self._squares(X, weighting.values) / self.variance - 1) / weighting.total
-            yield replace(self, variance=(1 + NUDGE) * self.variance), influences / NUDGE
+            nudged = replace(self, variance=(1 + NUDGE) * self.variance)
+            yield nudged, Uncertainty(influences / NUDGE)
 
     def _squares(self, X: np.ndarray, weights: np.ndarray) -> np.ndarray:
         column = X[:, self.columns[0]]
@@ -70,6 +74,43 @@ class RowSds(ErrorSource):
 
     def check_rows(self, X: np.ndarray, names: Sequence[str]) -> None:
         check_sds(X[:, self.sd_column], names[self.sd_column])
+
+
+@dataclass(frozen=True)
+class Berkson(ErrorSource):
+    """`berkson_variance`: the true values scatter about the stated ones, with this covariance."""
+
+    covariance: np.ndarray
+
+    def covariances(self, X: np.ndarray) -> np.ndarray:
+        return 0 * self.covariance[..., None]
+
+    def hidden(self, X: np.ndarray) -> Hidden:
+        return Hidden.normal(self.covariance)
+
+
+@dataclass(frozen=True)
+class ErrorRatio(ErrorSource):
+    """`error_ratio`: all of y's scatter is an error, with `ratios` times each one's variance.
+
+    The columns `exact` are the other covariates. While it is estimated, y is X's last column.
+    """
+
+    ratios: np.ndarray
+    exact: np.ndarray
+    y_variance: float = 0.0
+
+    def covariances(self, X: np.ndarray) -> np.ndarray:
+        return np.diag(self.y_variance / self.ratios)[..., None]
+
+    def estimated(self, X: np.ndarray, weights: np.ndarray) -> Self:
+        """In units that make the errors alike, it is the least variance in any direction."""
+        design = Standardiser.of(X[:, self.exact], weights).design(X[:, self.exact])
+        alike = np.c_[self.values(X) * np.sqrt(self.ratios), X[:, -1]]
+        alike -= np.average(alike, axis=0, weights=weights)
+        least = np.linalg.eigvalsh(LeastSquares.fit(design, alike, weights)[0].covariance)[0]
+        dof = max(weights.sum() - design.shape[1] - len(self.ratios), 1)
+        return replace(self, y_variance=max(least, 0) * (1 + len(self.ratios) / dof))
 
 
 def check_sds(sds: np.ndarray, name: str) -> None:

@@ -9,10 +9,13 @@ import numpy as np
 from scipy.special import ndtr
 
 from skdsmle.inference.sandwich import NUDGE, mark_unknown
+from skdsmle.inference.survey import SurveyDesign
 from skdsmle.measurement_error.errors.model import Covariates
+from skdsmle.measurement_error.errors.source import Uncertainty
 from skdsmle.measurement_error.observed import ObservedRows
 from skdsmle.measurement_error.reduction import Reduction
 from skdsmle.measurement_error.regression.design import Basis, DesignChanges, Whitening
+from skdsmle.measurement_error.regression.influences import Influences
 from skdsmle.measurement_error.regression.ordinary import OrdinaryFit, fit_ordinary
 from skdsmle.measurement_error.regression.rows import Penalty, Regressors, Responses
 from skdsmle.smoothing.kernel import Scale
@@ -22,8 +25,8 @@ _MISSING_CROSSINGS = (
     4.0  # rows that errors should carry over the boundary; none do in 2% of samples
 )
 
-# The rows with an estimated quantity nudged, and each row's influence on it, in nudges.
-Perturbation = tuple[Regressors, np.ndarray]
+# The rows with an estimated quantity nudged, and that quantity's uncertainty.
+Perturbation = tuple[Regressors, Uncertainty]
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,16 @@ class RegressionData:
     responses: Responses
     y_origin: float
     y_unit: float
+    survey: SurveyDesign | None
 
     @classmethod
-    def from_sample(cls, sample: ObservedRows, responses: Responses, basis: Basis | None) -> Self:
+    def from_sample(
+        cls,
+        sample: ObservedRows,
+        responses: Responses,
+        basis: Basis | None,
+        survey: SurveyDesign | None,
+    ) -> Self:
         _refuse_two_values(sample)
         features, weights = sample.covariates.values, sample.weights
         names = sample.model.names.tolist()
@@ -56,9 +66,11 @@ class RegressionData:
             largest = np.abs(y - origin).max()
             unit = largest * np.sqrt(shares @ ((y - origin) / largest) ** 2)
             variances = responses.variances / unit**2
-            responses = Responses(responses.family, (y - origin) / unit, 0 * y, variances)
+            responses = replace(
+                responses, y=(y - origin) / unit, offsets=0 * y, variances=variances
+            )
         design = whitening.design(features)
-        return cls(sample, basis, names, whitening, design, responses, origin, unit)
+        return cls(sample, basis, names, whitening, design, responses, origin, unit, survey)
 
     @property
     def scale(self) -> Scale:
@@ -76,6 +88,7 @@ class RegressionData:
             self._lift(sample.reduction),
             self.responses,
             Penalty((len(self.design) + 1) / 4 * self.responses.family.is_penalised),
+            sample.reduction.hidden(sample.covariates),
         )
 
     @cached_property
@@ -94,13 +107,20 @@ class RegressionData:
         return is_moved | ~to_features.any(axis=1)
 
     @cached_property
-    def at_face_value(self) -> np.ndarray:
-        """The coefficients of an analysis that ignores the errors, systematic ones too."""
+    def face_design(self) -> np.ndarray:
+        """The design of an analysis that ignores the errors, systematic ones too."""
         values = self.sample.model.face_values(self.sample.X)
         if np.array_equal(values, self.sample.covariates.values):
+            return self.design
+        return self.whitening.design(self.basis(values) if self.basis else values)
+
+    @cached_property
+    def at_face_value(self) -> np.ndarray:
+        """That analysis's coefficients."""
+        if self.face_design is self.design:
             return self.naive.coefficients
-        design = self.whitening.design(self.basis(values) if self.basis else values)
-        return fit_ordinary(replace(self.rows, design=design, penalty=Penalty())).coefficients
+        rows = replace(self.rows, design=self.face_design, penalty=Penalty())
+        return fit_ordinary(rows).coefficients
 
     @cached_property
     def is_too_separable(self) -> bool:
@@ -115,10 +135,12 @@ class RegressionData:
         return bool(rows.weights @ ndtr(-np.abs(predictor) / sds) > _MISSING_CROSSINGS)
 
     def design_changes(self, picks: np.ndarray, moves: np.ndarray) -> DesignChanges:
-        """What the basis makes of these moves of the picked rows' reduced noisy columns."""
-        assert self.basis is not None
-        covariates, units = self.sample.covariates[picks], self.sample.reduction.units
-        changes = self.basis.at_moves(covariates, moves * units[:, None, None])
+        """What these moves of the picked rows' reduced noisy columns do to the features."""
+        covariates = self.sample.covariates[picks]
+        moves = moves * self.sample.reduction.units[:, None, None]
+        if self.basis is None:
+            return DesignChanges(moves, self.whitening.matrix[:, covariates.noisy])
+        changes = self.basis.at_moves(covariates, moves)
         changes = changes.transpose(2, 0, 1) - self.basis(covariates.values).T[:, None]
         moved = changes.any(axis=(1, 2))
         return DesignChanges(np.ascontiguousarray(changes[moved]), self.whitening.matrix[:, moved])
@@ -129,6 +151,9 @@ class RegressionData:
         converted[0] += self.y_origin
         return converted
 
+    def covariance(self, influences: Influences) -> np.ndarray:
+        return influences.covariance(self.sample.weighting, self.survey)
+
     def covariance_in_users_units(self, covariance: np.ndarray) -> np.ndarray:
         jacobian = self.y_unit * self.whitening.to_features
         return mark_unknown(jacobian @ covariance @ jacobian.T, self.is_unknown)
@@ -136,8 +161,8 @@ class RegressionData:
     def error_perturbations(self) -> Iterator[Perturbation]:
         """One for each quantity of the error model that was estimated."""
         sample = self.sample
-        for model, influences in sample.model.perturbations(sample.X, sample.weighting):
-            yield self._with_covariates(model.read(sample.X)), influences
+        for model, uncertainty in sample.model.perturbations(sample.X, sample.weighting):
+            yield self._with_covariates(model.read(sample.X)), uncertainty
 
     def index_perturbations(self) -> Iterator[Perturbation]:
         """One for each slope of the indices, unless those span all the exact covariates."""
@@ -149,12 +174,15 @@ class RegressionData:
             reduction = regression.reduction(nudge)
             points = reduction.reduce(self.sample.covariates.values)
             influences = regression.exact[:, exact] * regression.residuals[:, noisy] / total
-            yield replace(self.rows, points=points, lift=self._lift(reduction)), influences / NUDGE
+            rows = replace(self.rows, points=points, lift=self._lift(reduction))
+            yield rows, Uncertainty(influences / NUDGE)
 
     def _with_covariates(self, covariates: Covariates) -> Regressors:
         """The rows, had their noisy covariates and errors been these."""
         rows, reduction, noisy = self.rows, self.sample.reduction, covariates.noisy
-        rows = replace(rows, errors=reduction.errors(covariates))
+        rows = replace(
+            rows, errors=reduction.errors(covariates), hidden=reduction.hidden(covariates)
+        )
         changes = covariates.values[:, noisy] - self.sample.covariates.values[:, noisy]
         if not changes.any():
             return rows
@@ -177,5 +205,5 @@ def _refuse_two_values(sample: ObservedRows) -> None:
             raise ValueError(
                 f"Column {model.names[place]!r} has only the values {low:g} and {high:g}, so it "
                 "cannot hold an additive error. If it is exact, name only the noisy columns, as "
-                "in error_variance={column: variance}."
+                "in error_variance={column: variance}. For a wrong label, see reference_columns."
             )

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaln, expit, gammaln, ndtr, wrightomega
+from scipy.special import betaln, expit, gammaln, logit, ndtr, wrightomega
 from scipy.stats import kstwobign
 
 from skdsmle.distributions.normal import normal_log_density
@@ -41,6 +41,9 @@ class Family(ABC):
     def mean(self, predictor: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
+    def link(self, mean: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
     def mean_slope(self, mean: np.ndarray) -> np.ndarray:
         """The derivative of the mean in the predictor, at this mean."""
 
@@ -70,6 +73,10 @@ class Family(ABC):
     def expectation(self, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
         """The mean of y when the predictor is normal."""
 
+    def mean_variance(self, expectation: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """The variance of y's mean when the predictor is normal, to the first order at least."""
+        return self.mean_slope(expectation) ** 2 * variance
+
     def calibration_offset(self, variance: np.ndarray) -> np.ndarray:
         """What a calibrated predictor lacks, if the true one has this variance about it."""
         return 0 * variance
@@ -91,6 +98,9 @@ class Gaussian(Family):
 
     def mean(self, predictor: np.ndarray) -> np.ndarray:
         return predictor
+
+    def link(self, mean: np.ndarray) -> np.ndarray:
+        return mean
 
     def mean_slope(self, mean: np.ndarray) -> np.ndarray:
         return np.ones_like(mean)
@@ -135,6 +145,9 @@ class Logistic(Family):
 
     def mean(self, predictor: np.ndarray) -> np.ndarray:
         return expit(predictor)
+
+    def link(self, mean: np.ndarray) -> np.ndarray:
+        return logit(np.clip(mean, 1e-300, 1 - 1e-16))
 
     def mean_slope(self, mean: np.ndarray) -> np.ndarray:
         return mean * (1 - mean)
@@ -213,6 +226,9 @@ class Poisson(Family):
     def mean(self, predictor: np.ndarray) -> np.ndarray:
         return np.exp(np.minimum(predictor, _LARGEST))
 
+    def link(self, mean: np.ndarray) -> np.ndarray:
+        return np.log(mean + 1e-300)
+
     def mean_slope(self, mean: np.ndarray) -> np.ndarray:
         return mean
 
@@ -276,6 +292,9 @@ class Poisson(Family):
 
     def expectation(self, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
         return self.mean(mean + variance / 2)
+
+    def mean_variance(self, expectation: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        return expectation**2 * np.expm1(np.minimum(variance, _LARGEST / 3))
 
     def null_intercept(self, y: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> float:
         largest = offsets.max()

@@ -1,10 +1,14 @@
 """What a regression's fit is told, and what it finds."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from skdsmle.distributions.mixture import FactoredMixture
+from skdsmle.measurement_error.regression.equations.base import Root
+from skdsmle.measurement_error.regression.scatter import Scatter
+from skdsmle.solvers.solution import Solution
 
 
 @dataclass(frozen=True)
@@ -27,15 +31,25 @@ class CoefficientFit:
 
     `model_share` is how far the coefficients lean on a model for the true covariates.
     `excess_spread` is that of a Gaussian y beyond what the errors explain, in standard errors.
+    `naive` holds the uncorrected coefficients, unless they are those of the ordinary fit.
     """
 
     coefficients: np.ndarray
     covariance: np.ndarray
-    residual_variance: float
+    scatter: Scatter
     n_iter: int
     converged: bool
     model_share: float
     excess_spread: float = 0.0
+    naive: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, solution: Solution[Root], covariance: np.ndarray, model_share: float) -> Self:
+        """From the root of equations that have no scatter."""
+        coefficients, scatter = solution.estimate.coefficients, Scatter(0.0)
+        return cls(
+            coefficients, covariance, scatter, solution.n_iter, solution.converged, model_share
+        )
 
 
 @dataclass(frozen=True)

@@ -134,7 +134,7 @@ def solve_firmly(
 
     A share leans that far on a model for the true covariates. At 1 there is always a root.
     """
-    for share in least + (1 - least) * _SHARES:
+    for share in np.unique(least + (1 - least) * _SHARES):
         solution = solve(equations_at(share), start)
         if share == 1 or (solution.converged and solution.estimate.is_firm()):
             break

@@ -33,7 +33,7 @@ class CurvedCorrection:
     n_threads: int
 
     def equations(self, rows: Regressors) -> CorrectedEquations:
-        rows = replace(rows, errors=self.factor * rows.errors)
+        rows = rows.with_errors_scaled(self.factor)
         if self.share:
             rows = Calibration.of(rows).applied(rows, self.share, self.pilot)
         return CorrectedEquations(rows, self.precisions, self.power, self.n_threads)

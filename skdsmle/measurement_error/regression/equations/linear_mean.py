@@ -1,14 +1,11 @@
 """The fit for a linear mean: the method of moments, in closed form."""
 
-from collections.abc import Iterable
-from dataclasses import replace
-
 import numpy as np
 
 from skdsmle.core.rows import slices
 from skdsmle.core.stacks import weighted_mean
 from skdsmle.measurement_error.regression.calibration import Calibration
-from skdsmle.measurement_error.regression.data import Perturbation
+from skdsmle.measurement_error.regression.data import RegressionData
 from skdsmle.measurement_error.regression.equations.base import Linearisation, Root
 from skdsmle.measurement_error.regression.equations.corrected import CorrectedEquations
 from skdsmle.measurement_error.regression.equations.precisions import (
@@ -16,16 +13,14 @@ from skdsmle.measurement_error.regression.equations.precisions import (
     scatter_variance,
     trust_in_weights,
 )
+from skdsmle.measurement_error.regression.influences import Influences
 from skdsmle.measurement_error.regression.rows import LEAST_VARIANCE, Regressors
 
 _REWEIGHTINGS = 3  # the weights need only be roughly right
 
 
-def solve_moments(rows: Regressors, scatter: float | None, n_threads: int) -> tuple[Root, float]:
-    """Return the root, and the factor on the errors in its equations.
-
-    `scatter` is the variance of y given the true covariates, if that is known.
-    """
+def solve_moments(rows: Regressors, n_threads: int) -> tuple[Root, float]:
+    """Return the root, and the factor on the errors in its equations."""
     uniform = np.ones(len(rows))
     if rows.has_one_error and np.ptp(rows.responses.variances) == 0:
         return _solve(rows, uniform, n_threads)
@@ -33,7 +28,7 @@ def solve_moments(rows: Regressors, scatter: float | None, n_threads: int) -> tu
     root, factor = _solve(rows, precisions, n_threads)
     for _ in range(_REWEIGHTINGS):
         squares, known = squared_residuals(rows, root.coefficients)
-        common = scatter_variance(squares, known, rows.weights) if scatter is None else scatter
+        common = scatter_variance(squares, known, rows.weights)
         precisions = reliabilities * inverse_variances(known, common)
         root, factor = _solve(rows, precisions, n_threads)
     trust = trust_in_weights(root, CorrectedEquations(root.equations.rows, uniform, 0.0, n_threads))
@@ -48,18 +43,21 @@ def squared_residuals(rows: Regressors, coefficients: np.ndarray) -> tuple[np.nd
 
 
 def excess_spread(
-    rows: Regressors, root: Root, scatter: float, perturbations: Iterable[Perturbation]
-) -> float:
-    """By how many standard errors the residuals spread more than the errors and `scatter` say."""
-    squares, known = squared_residuals(rows, root.coefficients)
-    precisions, weighting = root.equations.precisions, rows.weighting
-    excesses = precisions * (squares - known - scatter)
-    total = rows.weights @ excesses
-    deviations = excesses - total / weighting.total
-    for nudged, influences in perturbations if total < 0 else ():
-        changes = squared_residuals(nudged, root.coefficients)[1] - known
-        deviations -= root.equations.weights @ changes * influences
-    return float(total / np.sqrt(weighting.squares @ deviations**2 + 1e-300))
+    data: RegressionData, coefficients: np.ndarray, scatter: float, precisions: np.ndarray
+) -> tuple[float, float]:
+    """The weighted mean by which squared residuals exceed what is known and `scatter`.
+
+    Also return its variance. It is stationary in the coefficients, whose errors so do not count.
+    """
+    rows = data.rows
+    precisions = precisions / (rows.weights @ precisions)
+    excesses = np.subtract(*squared_residuals(rows, coefficients))
+    mean = rows.weights * precisions @ excesses
+    influences = Influences((precisions * (excesses - mean))[None])
+    for nudged, uncertainty in data.error_perturbations():
+        changes = np.subtract(*squared_residuals(nudged, coefficients)) - excesses
+        influences.add(np.atleast_1d(rows.weights * precisions @ changes), uncertainty)
+    return float(mean - scatter), data.covariance(influences).item()
 
 
 def _solve(rows: Regressors, precisions: np.ndarray, n_threads: int) -> tuple[Root, float]:
@@ -77,6 +75,8 @@ def _solve(rows: Regressors, precisions: np.ndarray, n_threads: int) -> tuple[Ro
     noise[:size, :size] = (
         weights.sum() * rows.lift @ weighted_mean(rows.errors, weights) @ rows.lift.T
     )
+    shared = np.broadcast_to(rows.responses.covariances(rows.errors), rows.points.shape)
+    noise[:size, size] = noise[size, :size] = rows.lift @ (shared @ weights)
     noise[size, size] = weights @ rows.responses.variances
     ridge = LEAST_VARIANCE * np.diag(np.diag(moments))
     whitener = np.linalg.inv(np.linalg.cholesky(moments + ridge))
@@ -84,10 +84,8 @@ def _solve(rows: Regressors, precisions: np.ndarray, n_threads: int) -> tuple[Ro
     factor = 1 / max(largest, 1 / rows.dof_share(size - rows.n_noisy))
     information = moments[:size, :size]
     jacobian = information - factor * noise[:size, :size]
-    coefficients = np.linalg.solve(jacobian, moments[:size, size])
-    equations = CorrectedEquations(
-        replace(rows, errors=factor * rows.errors), precisions, 0.0, n_threads
-    )
+    coefficients = np.linalg.solve(jacobian, (moments - factor * noise)[:size, size])
+    equations = CorrectedEquations(rows.with_errors_scaled(factor), precisions, 0.0, n_threads)
     return Root(
         equations, coefficients, Linearisation(0 * coefficients, jacobian, information)
     ), factor

@@ -15,10 +15,10 @@ _PLAIN_DISAGREEMENT = (4.0, 6.0)
 _LEAST_SHARE = 1e-4  # of the median variance, so that no row without error stands for all
 
 
-def inverse_variances(known: np.ndarray, scatter: float) -> np.ndarray:
+def inverse_variances(known: np.ndarray, scatter: float, least: float = _LEAST_SHARE) -> np.ndarray:
     """The precisions of residuals that have these known variances, and a common one."""
     variances = known + scatter
-    return 1 / np.maximum(variances, _LEAST_SHARE * np.median(variances) + LEAST_VARIANCE)
+    return 1 / np.maximum(variances, least * np.median(variances) + LEAST_VARIANCE)
 
 
 def scatter_variance(squares: np.ndarray, known: np.ndarray, weights: np.ndarray) -> float:

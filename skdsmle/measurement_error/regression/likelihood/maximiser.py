@@ -7,13 +7,14 @@ from itertools import chain
 import numpy as np
 
 from skdsmle.distributions.mixture import FactoredMixture
-from skdsmle.inference.sandwich import NUDGE, influence_covariance
+from skdsmle.inference.sandwich import NUDGE
 from skdsmle.measurement_error.components.likelihood import Parameters
 from skdsmle.measurement_error.components.points import matched_normal
 from skdsmle.measurement_error.components.selection import SelectionCriterion
 from skdsmle.measurement_error.regression.calibration import Calibration
 from skdsmle.measurement_error.regression.data import Perturbation, RegressionData
 from skdsmle.measurement_error.regression.draws import draw_count
+from skdsmle.measurement_error.regression.influences import Influences
 from skdsmle.measurement_error.regression.likelihood.base import (
     KernelDraws,
     RegressionLikelihood,
@@ -25,6 +26,7 @@ from skdsmle.measurement_error.regression.likelihood.linear import LinearLikelih
 from skdsmle.measurement_error.regression.options import CoefficientFit, FitOptions, RegressionFit
 from skdsmle.measurement_error.regression.ordinary import fit_ordinary
 from skdsmle.measurement_error.regression.rows import Regressors
+from skdsmle.measurement_error.regression.scatter import Scatter
 from skdsmle.smoothing.kernel import Kernel
 
 _SEARCH_ROWS = 5000  # distinct rows on which the components are chosen
@@ -53,11 +55,12 @@ def fit_maximiser(
     if data.basis:
         mixture = FactoredMixture.from_mixture(mixture.widened(smoothing.covariance))
     perturbations = chain(data.error_perturbations(), data.index_perturbations())
+    influences = _influences(likelihood, parameters, perturbations)
     objective = (solution.objective - likelihood.penalty(parameters)[0]) / rows.weighting.total
     fit = CoefficientFit(
         parameters.coefficients,
-        _covariance(likelihood, parameters, perturbations),
-        smoothing.residual_variance + float(parameters.sd @ parameters.sd),
+        data.covariance(influences) / rows.dof_share(len(rows.design)),
+        Scatter(smoothing.residual_variance + float(parameters.sd @ parameters.sd)),
         solution.n_iter,
         solution.converged,
         model_share=1.0,
@@ -102,10 +105,10 @@ def _start(rows: Regressors, is_free: bool) -> Parameters:
     return Parameters(fit.coefficients, np.full(int(is_free), sd), matched_normal(rows))
 
 
-def _covariance(
+def _influences(
     likelihood: RegressionLikelihood, parameters: Parameters, perturbations: Iterable[Perturbation]
-) -> np.ndarray:
-    """The sandwich, with the mixture, the indices and the error model all estimated."""
+) -> Influences:
+    """With the mixture, the indices and the error model all estimated."""
     vector, n_coefficients = parameters.pack(), len(parameters.coefficients)
     gradient = likelihood.total(parameters)[1]
     nudged = vector + NUDGE * np.eye(len(vector))
@@ -119,9 +122,8 @@ def _covariance(
     eigenvalues, axes = np.linalg.eigh(hessian[own, own] - adjustment @ hessian[rest, own])
     bread = axes / np.maximum(np.abs(eigenvalues), 1e-9) @ axes.T
     wanted = bread @ np.c_[np.eye(n_coefficients), -adjustment]
-    influences = likelihood.row_scores(parameters, wanted)
-    for rows, on_nuisance in perturbations:
+    influences = Influences(likelihood.row_scores(parameters, wanted))
+    for rows, uncertainty in perturbations:
         change = replace(likelihood, rows=rows).total(parameters)[1] - gradient
-        influences += np.outer(wanted @ change, on_nuisance)
-    rows = likelihood.rows
-    return influence_covariance(influences, rows.weighting) / rows.dof_share(n_coefficients)
+        influences.add(wanted @ change, uncertainty)
+    return influences

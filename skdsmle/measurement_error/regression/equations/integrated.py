@@ -1,4 +1,4 @@
-"""The equations when a basis makes the predictor nonlinear in the true covariates.
+"""The equations when y's mean must be integrated: through a basis, or over a hidden part.
 
 They regress y on its mean given the observed w, under a fitted mixture. The instrument T is the
 design's mean given w. With m the mean of y at the true x, u the error and S its covariance, the
@@ -11,7 +11,7 @@ mixture is right. Cut after the order j, it is also unbiased under any mixture i
 of that degree, and so for squares and interactions under a linear link.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -19,94 +19,19 @@ from typing import Self
 import numpy as np
 
 from skdsmle.core.rows import slices
-from skdsmle.core.stacks import invert, times
 from skdsmle.core.threads import map_blocks
 from skdsmle.distributions.mixture import Mixture
+from skdsmle.measurement_error.errors.hidden import crossed
 from skdsmle.measurement_error.regression.data import RegressionData
-from skdsmle.measurement_error.regression.design import DesignChanges
 from skdsmle.measurement_error.regression.equations.base import Equations, Linearisation
+from skdsmle.measurement_error.regression.equations.nodes import RowNodes, Rules
 from skdsmle.measurement_error.regression.equations.posterior import Posterior
-from skdsmle.measurement_error.regression.quadrature import NormalRule, fine_rule, smooth_rule
+from skdsmle.measurement_error.regression.equations.under_mixture import Variants
 from skdsmle.measurement_error.regression.rows import Regressors
 
-_PROBED_ROWS = 200
-# The share of the design's spread that few nodes may miss. Its square is about the bias.
-_ROUGHNESS = 0.02
-
 
 @dataclass(frozen=True)
-class _Block:
-    """Some rows, with the basis at their nodes, whose posterior weights are `shares`.
-
-    `derivatives` are T's, in S d/dw, from the order 0. Those are the design's joint cumulants with
-    the true noisy columns. Each has the shape (directions, coefficients, rows).
-    """
-
-    rows: slice
-    posterior: Posterior
-    shares: np.ndarray
-    changes: DesignChanges
-    derivatives: list[np.ndarray]
-
-    @classmethod
-    def about(
-        cls,
-        data: RegressionData,
-        picks: np.ndarray,
-        rows: Regressors,
-        own: slice,
-        mixture: Mixture,
-        rule: NormalRule,
-    ) -> Self:
-        posterior = Posterior.of(mixture, rows[own])
-        nodes = posterior.nodes(rule)
-        shares = posterior.weights(nodes, np.zeros(0))[0]
-        moves = nodes.points.reshape(-1, *shares.shape) - posterior.observed[:, None]
-        changes = data.design_changes(picks[own], moves)
-
-        def centred(values: np.ndarray) -> np.ndarray:
-            return values - np.einsum("aqi,qi->ai", values, shares)[:, None]
-
-        powers = [np.ones((1, *shares.shape)), moves := centred(moves)]
-        if rule.n_orders > 1:
-            powers.append(centred((moves[:, None] * moves).reshape(-1, *shares.shape)))
-        derivatives = [
-            changes.to_design @ np.einsum("aqi,fqi->afi", power * shares, changes.features)
-            for power in powers
-        ]
-        derivatives[0] += rows.design[:, own]
-        return cls(own, posterior, shares, changes, derivatives)
-
-    @property
-    def design(self) -> np.ndarray:
-        """The design's mean given each row."""
-        return self.derivatives[0][0]
-
-    def instruments(self, tempering: np.ndarray) -> np.ndarray:
-        """The terms of the expansion of T exp(-`tempering` @ T), in -S d/dw."""
-        design, first, *rest = self.derivatives
-        rates = (tempering @ first)[:, None]
-        terms = [design, design * rates - first]
-        for second in rest:
-            crossed = first[:, None] * rates
-            by_product = design * rates[:, None] * rates - crossed - crossed.swapaxes(0, 1)
-            own = second - design * (tempering @ second)[:, None]
-            terms.append((own + by_product.reshape(second.shape)) / 2)
-        return np.concatenate(terms) * np.exp(-tempering @ self.design)
-
-    def under_errors(self, residuals: np.ndarray, errors: np.ndarray) -> np.ndarray:
-        """Rescale what the instruments multiply, as if their S d/dw had these errors for S."""
-        ratios = np.einsum("abi,bci->cai", errors, invert(self.posterior.errors)[0])
-        size = len(ratios)
-        zeroth, first, second = np.split(residuals, [1, 1 + size])
-        if len(second):
-            second = times(ratios[:, :, None], second.reshape(size, size, -1))
-            second = times(ratios[:, :, None], second.swapaxes(0, 1)).reshape(size**2, -1)
-        return np.vstack([zeroth, times(ratios, first), second])
-
-
-@dataclass(frozen=True)
-class BasisEquations(Equations):
+class IntegratedEquations(Equations):
     """As `share` grows to 1, the orders beyond the first term fade, the highest first.
 
     Each row is weighted by exp(-`tempering` @ T).
@@ -114,8 +39,8 @@ class BasisEquations(Equations):
 
     rows: Regressors
     precisions: np.ndarray
-    rule: NormalRule
-    blocks: list[_Block]
+    rules: Rules
+    blocks: list[RowNodes]
     tempering: np.ndarray
     share: float
     n_threads: int
@@ -127,17 +52,17 @@ class BasisEquations(Equations):
         picks: np.ndarray,
         rows: Regressors,
         mixture: Mixture,
-        rule: NormalRule,
+        rules: Rules,
         n_threads: int,
     ) -> Self:
         """`rows` are those of `data` at these `picks`."""
-        n_nodes = len(mixture) * len(rule)
+        n_nodes = len(mixture) * len(rules)
         blocks = [
-            _Block.about(data, picks, rows, own, mixture, rule)
+            RowNodes.about(data, picks, rows, own, mixture, rules)
             for own in slices(len(rows), 2 * n_nodes)
         ]
         return cls(
-            rows, np.ones(len(rows)), rule, blocks, np.zeros(len(rows.design)), 0.0, n_threads
+            rows, np.ones(len(rows)), rules, blocks, np.zeros(len(rows.design)), 0.0, n_threads
         )
 
     @property
@@ -167,21 +92,19 @@ class BasisEquations(Equations):
             variances.append((block.shares * means**2).sum(axis=0))
         return np.hstack(variances)
 
-    def totals_under(
-        self, coefficients: np.ndarray, variants: Sequence[tuple[Mixture, Regressors]]
-    ) -> np.ndarray:
+    def totals_under(self, coefficients: np.ndarray, variants: Variants) -> np.ndarray:
         """The totals, as columns, under slightly different mixtures and rows.
 
         The nodes stay where they are, so the basis is not evaluated again.
         """
         weights = self.weights
 
-        def of_block(block: _Block) -> np.ndarray:
-            means, nodes = self._means(block, coefficients), block.posterior.nodes(self.rule)
+        def of_block(block: RowNodes) -> np.ndarray:
+            means = self._means(block, coefficients)
             instruments, totals = block.instruments(self.tempering) * weights[block.rows], []
             for mixture, rows in variants:
                 posterior = Posterior.of(mixture, rows[block.rows])
-                residuals = self._residuals(block, means, posterior.weights(nodes, self._factors))
+                residuals = self._residuals(block, means, self._weights(block, posterior, rows))
                 residuals = block.under_errors(residuals, posterior.errors)
                 totals.append(np.einsum("api,ai->p", instruments, residuals))
             return np.transpose(totals)
@@ -210,51 +133,31 @@ class BasisEquations(Equations):
     @property
     def _factors(self) -> np.ndarray:
         """The factor on each order of the expansion, from the first."""
-        n_orders = self.rule.n_orders
+        n_orders = self.rules.additive.n_orders
         return np.clip(n_orders * (1 - self.share) - np.arange(n_orders), 0, 1)
 
     @cached_property
     def _node_weights(self) -> list[np.ndarray]:
-        posteriors = (block.posterior for block in self.blocks)
-        return [
-            posterior.weights(posterior.nodes(self.rule), self._factors) for posterior in posteriors
-        ]
+        return [self._weights(block, block.posterior, self.rows) for block in self.blocks]
 
-    def _means(self, block: _Block, coefficients: np.ndarray) -> np.ndarray:
+    def _weights(self, block: RowNodes, posterior: Posterior, rows: Regressors) -> np.ndarray:
+        """The weights on a block's nodes, under this posterior and these rows' hidden part."""
+        weights = posterior.weights(block.posterior.nodes(self.rules.additive), self._factors)
+        return crossed(weights, self.rules.hidden_moves(rows[block.rows]).shares)
+
+    def _means(self, block: RowNodes, coefficients: np.ndarray) -> np.ndarray:
         """The mean of y at each node."""
         predictor = self.rows[block.rows].predictor(coefficients)
         return self.rows.responses.family.mean(predictor + block.changes.of_predictor(coefficients))
 
-    def _residuals(self, block: _Block, means: np.ndarray, node_weights: np.ndarray) -> np.ndarray:
+    def _residuals(
+        self, block: RowNodes, means: np.ndarray, node_weights: np.ndarray
+    ) -> np.ndarray:
         """What each of the instruments multiplies."""
         residuals = -np.einsum("aqi,qi->ai", node_weights, means)
         residuals[0] += self.rows.responses.y[block.rows]
         return residuals
 
-    def _slopes(self, block: _Block, means: np.ndarray) -> np.ndarray:
+    def _slopes(self, block: RowNodes, means: np.ndarray) -> np.ndarray:
         slopes = np.einsum("qi,qi->i", block.shares, self.rows.responses.family.mean_slope(means))
         return block.design * (slopes * np.exp(-self.tempering @ block.design))
-
-
-def choose_rule(data: RegressionData, mixture: Mixture, n_draws: int | None) -> NormalRule:
-    """Few nodes, if on a sample of rows they give the design's mean as many do.
-
-    Refuse rows that are too many even for those.
-    """
-    picks, weighting = data.rows.subsample(_PROBED_ROWS)
-    rows, n_noisy = data.rows.taken(picks, weighting), data.rows.n_noisy
-    few, many = smooth_rule(n_noisy), fine_rule(n_noisy, n_draws)
-    coarse, fine = (
-        _Block.about(data, picks, rows, slice(None), mixture, each) for each in (few, many)
-    )
-    most_nodes = fine.changes.most_draws(len(data.rows), n_noisy) // len(mixture)
-    coarse.changes.check_size(len(data.rows), n_noisy)
-    # Each feature is compared in its own units, since whitening would mix rough ones with smooth.
-    gaps, means = (
-        np.linalg.pinv(data.whitening.matrix) @ each
-        for each in (coarse.design - fine.design, fine.design)
-    )
-    is_rough = (gaps.std(axis=1) > _ROUGHNESS * means.std(axis=1) + 1e-9 * data.whitening.sds).any()
-    if not is_rough or most_nodes <= len(few):
-        return few
-    return many if len(many) <= most_nodes else fine_rule(n_noisy, most_nodes)

@@ -1,0 +1,93 @@
+"""Rows that were sampled in clusters and within strata."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from skdsmle.core.weights import Weights
+
+
+@dataclass(frozen=True)
+class SurveyDesign:
+    """Each row's stratum and cluster, numbered from 0. Without `clusters`, rows are independent.
+
+    Clusters are taken as drawn with replacement, which is the survey's usual approximation.
+    """
+
+    strata: np.ndarray
+    clusters: np.ndarray | None
+
+    @classmethod
+    def of(cls, strata: np.ndarray | None, clusters: np.ndarray | None) -> Self | None:
+        """Read labels. Those of clusters count within their strata."""
+        if clusters is None:
+            return None if strata is None else cls(_numbered(strata), None)
+        strata = _numbered(0 * clusters if strata is None else strata)
+        clusters = _numbered(strata * len(strata) + _numbered(clusters))
+        if clusters.max() == strata.max():
+            raise ValueError(
+                "cluster_column has only one cluster in each stratum, so nothing shows how they "
+                "differ. Leave it out, or merge strata."
+            )
+        return cls(strata, clusters)
+
+    def dof(self, n_rows: float) -> float:
+        """The independent units, less the strata."""
+        n_units = n_rows if self.clusters is None else self.clusters.max() + 1
+        return float(n_units - self.strata.max() - 1)
+
+    def describe(self) -> str:
+        """The end of a title that counts the rows."""
+        counts = {"clusters": self.clusters, "strata": self.strata}
+        return "".join(
+            f" in {own.max() + 1} {name}"
+            for name, own in counts.items()
+            if own is not None and own.any()
+        )
+
+    def covariance(self, influences: np.ndarray, weights: Weights) -> np.ndarray:
+        """The covariance of `influences @ weights.values`, from the units' spread in their strata.
+
+        A stratum with one unit has no spread, so that unit is compared with the whole sample.
+        """
+        if self.clusters is None:
+            strata, counts = self.strata, weights.values**2 / weights.squares
+            totals = influences * (weights.values / counts)
+        else:
+            strata, counts = self._strata_of(self.clusters), np.ones(self.clusters.max() + 1)
+            totals = _sums(influences * weights.values, self.clusters)
+        sizes = np.bincount(strata, counts)
+        is_alone = sizes < 1.5
+        means = _sums(totals * counts, strata) / sizes * ~is_alone
+        deviations = totals - means[:, strata]
+        factors = sizes / np.where(is_alone, sizes, sizes - 1)
+        return deviations * (counts * factors[strata]) @ deviations.T
+
+    def resampled(self, copies: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The factor on each row's weight in one bootstrap sample. A row stands for `copies` rows.
+
+        Rao and Wu draw one unit fewer than a stratum has, since its spread would else be too small
+        by that share, which is a half for two clusters. A unit that is alone is always kept.
+        """
+        units = np.arange(len(copies)) if self.clusters is None else self.clusters
+        counts = copies if self.clusters is None else 1 * (np.bincount(units, copies) > 0)
+        strata, factors = self._strata_of(units), np.ones(len(counts))
+        for own in np.split(np.argsort(strata), np.cumsum(np.bincount(strata))[:-1]):
+            if (size := counts[own].sum()) > 1:
+                drawn = rng.multinomial(size - 1, counts[own] / size)
+                factors[own] = drawn / np.maximum(counts[own], 1) * size / (size - 1)
+        return factors[units]
+
+    def _strata_of(self, units: np.ndarray) -> np.ndarray:
+        strata = np.empty(units.max() + 1, dtype=np.intp)
+        strata[units] = self.strata
+        return strata
+
+
+def _numbered(labels: np.ndarray) -> np.ndarray:
+    return np.unique(labels, return_inverse=True)[1]
+
+
+def _sums(columns: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    return np.array([np.bincount(groups, row) for row in columns])

@@ -1,0 +1,209 @@
+"""Cox's score equations, for relative risks that are uncertain.
+
+Given its covariates, a row's true relative risk has a distribution under the fitted mixture. Its
+martingale residual takes that risk's mean given its outcome too, and so has the mean zero. The
+equations ask that the residuals be uncorrelated with the design's mean given the covariates. Unlike
+a likelihood, they never read hazards that are not proportional as a sign of larger slopes.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from skdsmle.core.rows import slices
+from skdsmle.core.threads import map_blocks
+from skdsmle.distributions.mixture import Mixture
+from skdsmle.distributions.noisy import Marginal
+from skdsmle.inference.sandwich import NUDGE
+from skdsmle.measurement_error.hazards.risk_sets import Baseline, RiskSets
+from skdsmle.measurement_error.regression.equations.base import Equations, Linearisation
+from skdsmle.measurement_error.regression.predictor import PredictorMixture
+from skdsmle.measurement_error.regression.rows import Regressors
+
+_MAX_STEPS = 200
+_SETTLED_HAZARD = 1e-5  # a Newton step in its log, after which the square of that is left
+_SETTLED_AVERAGE = 1e-6  # of the first term of a series
+
+
+@dataclass(frozen=True)
+class Risks:
+    """Each row's relative risk, given the mixture's `marginal` at it.
+
+    Only the share `kept` of the risk's uncertainty counts. At 0 this is regression calibration.
+    """
+
+    rows: Regressors
+    marginal: Marginal
+    kept: float
+
+    def expected_events(
+        self, predictor: np.ndarray, slopes: np.ndarray, exposures: np.ndarray
+    ) -> np.ndarray:
+        """Their number given each row's outcome, and its derivative in the predictor.
+
+        `predictor` is at the design's mean, and `slopes` give the spread about that.
+        """
+        family, y = self.rows.responses.family, self.rows.responses.y
+        centres = predictor + np.log(exposures)
+        if not self.kept:
+            return np.tile(family.mean(centres), (2, 1))
+        own = self.deviations(np.sqrt(self.kept) * slopes)
+        density = family.marginal(y, own.means - own.average(own.means) + centres, own.variances)
+        given, counts = own.given(density.value)[0], y - density.slope
+        expected = np.maximum(given.average(counts), 1e-300)
+        return np.array([expected, -given.average(density.curvature + (counts - expected) ** 2)])
+
+    def deviations(self, slopes: np.ndarray) -> PredictorMixture:
+        """The true predictor less the observed one."""
+        rows = self.rows
+        return PredictorMixture.of(
+            self.marginal, np.zeros(1), slopes, rows.errors, rows.hidden, rows.responses
+        )
+
+    @cached_property
+    def design(self) -> np.ndarray:
+        """The design's mean given each row."""
+        rows = self.rows
+        moves = [self.deviations(axis) for axis in np.eye(len(rows.points))[: rows.n_noisy]]
+        return rows.design + rows.lift[:, : rows.n_noisy] @ [
+            own.average(own.means) for own in moves
+        ]
+
+
+def risks_under(mixture: Mixture, rows: Regressors, kept: float) -> Risks:
+    errors = rows.errors + 1e-9 * np.eye(len(rows.errors))[..., None]  # an atom has no density
+    return Risks(rows, Marginal.of(mixture, rows.points, errors), kept)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The baseline that suits some coefficients, and the rows' expected events under it.
+
+    `passed_on` is the share of a change in a row's log exposure that its log risk takes back.
+    """
+
+    baseline: Baseline
+    exposures: np.ndarray
+    expected: np.ndarray
+    passed_on: np.ndarray
+
+    def fed_back(self, changes: np.ndarray) -> np.ndarray:
+        """The whole change in the log exposures, once the risks have answered to a first one."""
+        total, least = changes.copy(), _SETTLED_AVERAGE * np.abs(changes).max()
+        for _ in range(_MAX_STEPS if self.passed_on.any() else 0):
+            changes = self.baseline.along_history(self.passed_on * changes, self.exposures)
+            total += changes
+            if np.abs(changes).max() <= least:
+                break
+        return total
+
+    def centre(self, instrument: np.ndarray) -> np.ndarray:
+        """The part of an instrument that the baseline takes up."""
+        own = (1 - self.passed_on) * instrument
+        return self.fed_back(self.baseline.along_history(own, self.exposures))
+
+
+@dataclass(frozen=True)
+class HazardEquations(Equations):
+    """The baseline takes the place of the intercept, which one equation holds at zero."""
+
+    rows: Regressors
+    precisions: np.ndarray
+    sets: RiskSets
+    blocks: list[tuple[slice, Risks]]
+    design: np.ndarray
+    n_threads: int
+    # The last point, whose baseline is the start for the next.
+    _last: dict[str, tuple] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def about(
+        cls, rows: Regressors, sets: RiskSets, mixture: Mixture, n_threads: int
+    ) -> "HazardEquations":
+        n_terms = len(mixture) * (len(rows.hidden.shares) if rows.hidden else 1)
+        blocks = [
+            (own, risks_under(mixture, rows[own], 1.0)) for own in slices(len(rows), 4 * n_terms)
+        ]
+        design = np.hstack([risks.design for _, risks in blocks])
+        return cls(rows, np.ones(len(rows)), sets, blocks, design, n_threads)
+
+    def calibrated(self, share: float) -> "HazardEquations":
+        """Take this share of the risks' uncertainty away."""
+        blocks = [(own, replace(risks, kept=1 - share)) for own, risks in self.blocks]
+        return replace(self, blocks=blocks)
+
+    def terms(self, coefficients: np.ndarray) -> np.ndarray:
+        profile, centred = self.at(coefficients)
+        answered = self.design - profile.passed_on * centred
+        at_end = np.array([profile.baseline.at_end(row) for row in answered])
+        return self.sets.events * (self.design - at_end) - profile.expected * centred
+
+    def row_slopes(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        profile, centred = self.at(coefficients)
+        return centred * (profile.expected * (1 - profile.passed_on)), centred
+
+    def at(self, coefficients: np.ndarray) -> tuple[Profile, np.ndarray]:
+        """The profile, and the design less what the baseline takes up of it."""
+        known, profile, centred = self._last.get("point", (None, None, None))
+        if not np.array_equal(known, coefficients):
+            profile = self._profile(coefficients, profile)
+            centred = np.array(
+                [0 * self.design[0], *(row - profile.centre(row) for row in self.design[1:])]
+            )
+            self._last["point"] = coefficients, profile, centred
+        return profile, centred
+
+    def predictor(self, coefficients: np.ndarray) -> np.ndarray:
+        return coefficients[1:] @ self.design[1:] + self.rows.responses.offsets
+
+    def _parts(self, coefficients: np.ndarray) -> Iterable[Linearisation]:
+        (profile, centred), rows = self.at(coefficients), self.rows
+        left, weighted = self.row_slopes(coefficients)[0], centred * rows.weights
+        totals = self.design @ (rows.weights * (self.sets.events - profile.expected))
+        jacobian = left * rows.weights @ self.design.T
+        information, predictor, slopes = (
+            jacobian.copy(),
+            self.predictor(coefficients),
+            coefficients @ rows.lift,
+        )
+        if self.blocks[0][1].kept:
+            at = self._expected(predictor, slopes, profile.exposures)[0]
+            for axis, lift in zip(np.eye(len(slopes))[: rows.n_noisy], rows.lift.T, strict=False):
+                nudged = self._expected(predictor, slopes + NUDGE * axis, profile.exposures)[0]
+                jacobian += np.outer(weighted @ (nudged - at) / NUDGE, lift)
+        n_events = self.sets.sizes.sum()
+        for matrix in [jacobian, information]:
+            matrix[:, 0], matrix[0, 0] = 0, n_events
+        totals[0] = -n_events * coefficients[0]
+        yield Linearisation(totals, jacobian, information)
+
+    def _profile(self, coefficients: np.ndarray, start: Profile | None) -> Profile:
+        """Newton's method on the log exposures."""
+        predictor, slopes = self.predictor(coefficients), coefficients @ self.rows.lift
+        risks = self.rows.responses.family.mean(predictor)
+        if start is not None and self.blocks[0][1].kept:
+            risks *= start.baseline.risks / self._last["risks"][0]
+        self._last["risks"] = (self.rows.responses.family.mean(predictor),)
+        exposures = self.sets.baseline(risks).exposures()
+        for _ in range(_MAX_STEPS):
+            expected, rates = self._expected(predictor, slopes, exposures)
+            baseline = self.sets.baseline(expected / exposures)
+            passed_on = np.clip(1 - rates / expected, 0, 1)
+            profile = Profile(baseline, baseline.exposures(), expected, passed_on)
+            step = np.clip(profile.fed_back(np.log(profile.exposures / exposures)), -1, 1)
+            exposures = exposures * np.exp(step)
+            if np.abs(step).max() < _SETTLED_HAZARD:
+                break
+        expected = expected * np.exp((1 - passed_on) * step)
+        return Profile(self.sets.baseline(expected / exposures), exposures, expected, passed_on)
+
+    def _expected(
+        self, predictor: np.ndarray, slopes: np.ndarray, exposures: np.ndarray
+    ) -> np.ndarray:
+        def of_block(block: tuple[slice, Risks]) -> np.ndarray:
+            own, risks = block
+            return risks.expected_events(predictor[own], slopes, exposures[own])
+
+        return np.hstack(list(map_blocks(of_block, self.blocks, self.n_threads)))

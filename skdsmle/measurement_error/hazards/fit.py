@@ -1,0 +1,46 @@
+"""The proportional-hazards fit, with its standard errors and its baseline."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from skdsmle.measurement_error.hazards.equations import HazardEquations, risks_under
+from skdsmle.measurement_error.hazards.risk_sets import RiskSets
+from skdsmle.measurement_error.regression.data import RegressionData
+from skdsmle.measurement_error.regression.equations.base import solve, solve_firmly
+from skdsmle.measurement_error.regression.equations.under_mixture import FittedCovariates, Variants
+from skdsmle.measurement_error.regression.influences import Influences
+from skdsmle.measurement_error.regression.options import CoefficientFit, FitOptions, RegressionFit
+from skdsmle.smoothing.kernel import Kernel
+
+
+def fit_hazards(
+    data: RegressionData, kernel: Kernel | None, options: FitOptions
+) -> tuple[RegressionFit, np.ndarray, np.ndarray]:
+    """Also return the event times, and the cumulative hazard at them for the mean covariates."""
+    covariates, rows = FittedCovariates.fit(data, kernel, options, is_used=True), data.rows
+    sets = RiskSets.of(data.sample.X[:, -2], rows.responses.y, rows.weighting)
+    full = HazardEquations.about(rows, sets, covariates.mixture, options.n_threads)
+    ordinary = replace(full.calibrated(1.0), design=data.face_design)
+    naive = solve(ordinary, np.zeros(len(rows.design))).estimate.coefficients
+    pilot = solve(full.calibrated(1.0), naive).estimate.coefficients
+    solution, share = solve_firmly(full.calibrated, pilot)
+    root, equations = solution.estimate, solution.estimate.equations
+    assert isinstance(equations, HazardEquations)
+    coefficients = root.coefficients
+    profile, centred = equations.at(coefficients)
+
+    def roots(picks: np.ndarray, variants: Variants) -> np.ndarray:
+        changes = []
+        for mixture, own in variants:
+            risks = risks_under(mixture, own, 1 - share)
+            predictor = coefficients[1:] @ risks.design[1:] + own.responses.offsets
+            expected = risks.expected_events(
+                predictor, coefficients @ own.lift, profile.exposures[picks]
+            )
+            changes.append(-centred[:, picks] @ (own.weights * expected[0]))
+        return root.inverse @ np.transpose(changes)
+
+    covariates.add_influences(influences := Influences(root.influences()), roots)
+    fit = replace(CoefficientFit.of(solution, data.covariance(influences), share), naive=naive)
+    return covariates.with_coefficients(fit), sets.times, profile.baseline.cumulative()
