@@ -89,9 +89,10 @@ class Design:
         slopes = SLOPES[self.family] * (-1.0) ** np.arange(self.n_noisy) / np.sqrt(self.n_noisy)
         extra = {None: [], "square": [-0.3], "interaction": [0.5]}[self.term]
         intercept = -1.0 if self.family == "logistic" else 0.5
-        if self.response == "0/1":  # risks that stay under 1
-            intercept = -3.0
-        return np.r_[intercept, slopes, ON_Y, SLOPES[self.family] * np.array(extra)]
+        slopes = np.r_[slopes, ON_Y, SLOPES[self.family] * np.array(extra)]
+        if (self.family, self.response) == ("poisson", "0/1"):  # risks that stay under 1
+            return np.r_[-2.5, 0.6 * slopes]
+        return np.r_[intercept, slopes]
 
     def features(self, covariates):
         other = {"square": 0, "interaction": self.n_noisy + 3}.get(self.term)

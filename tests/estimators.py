@@ -19,6 +19,7 @@ CASES = {
     "linear": (ds.DSErrorsInVariables(**NOISY), Y),
     "poisson": (ds.DSErrorsInVariables(family="poisson", **NOISY), Y),
     "logistic": (ds.DSErrorsInVariablesClassifier(**NOISY), Y > 2),
+    "cox": (ds.DSErrorsInVariablesCox(**NOISY), np.c_[RNG.exponential(5 / FRAME.a), Y != 2]),
     "survival": (ds.DSBivariateSurvival(), RNG.random((N_ROWS, 2)) < 0.7),
     "search": (ds.BandwidthSearch(ds.DSMixture(), h_grid=[0.2], cv=2), None),
 }

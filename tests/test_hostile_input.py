@@ -29,11 +29,15 @@ def with_value(value):
     return FRAME.assign(a=FRAME.a.where(FRAME.index != 3, value))
 
 
+REGRESSIONS = ["linear", "poisson", "logistic", "cox"]
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_dtypes_and_units_do_not_change_the_answer(name):
     expected = output(name, FRAME)
-    for X in [FRAME.astype({"a": "Float64", "b": "Int64"}), FRAME.astype({"b": "category"})]:
-        assert_allclose(output(name, X), expected)
+    assert_allclose(output(name, FRAME.astype({"a": "Float64", "b": "Int64"})), expected)
+    if name not in REGRESSIONS:  # which take a categorical column as levels
+        assert_allclose(output(name, FRAME.astype({"b": "category"})), expected)
     for factor in [2.0**-300, 2.0**300]:
         assert_allclose(output(name, FRAME * factor), expected, rtol=1e-2, atol=1e-2)
 
@@ -46,7 +50,7 @@ def test_dtypes_and_units_do_not_change_the_answer(name):
         (with_value(np.nan).astype("Float64"), "NaN"),
         (with_value(np.inf), "infinity"),
         (FRAME[:0], "0 sample"),
-        (FRAME.assign(b=pd.Categorical(["low", "high"] * 60)), "'low'"),
+        (FRAME.assign(a=pd.Categorical(["low", "high"] * 60)), "'low'"),
     ],
 )
 def test_unusable_values_are_refused(name, X, cause):

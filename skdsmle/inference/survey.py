@@ -25,17 +25,18 @@ class SurveyDesign:
             return None if strata is None else cls(_numbered(strata), None)
         strata = _numbered(0 * clusters if strata is None else strata)
         clusters = _numbered(strata * len(strata) + _numbered(clusters))
-        if clusters.max() == strata.max():
+        if not clusters.any():
             raise ValueError(
-                "cluster_column has only one cluster in each stratum, so nothing shows how they "
-                "differ. Leave it out, or merge strata."
+                "cluster_column has one cluster, so nothing shows how clusters differ."
             )
         return cls(strata, clusters)
 
     def dof(self, n_rows: float) -> float:
-        """The independent units, less the strata."""
-        n_units = n_rows if self.clusters is None else self.clusters.max() + 1
-        return float(n_units - self.strata.max() - 1)
+        """The independent units, less the strata. Those with one cluster count as one."""
+        if self.clusters is None:
+            return n_rows - self.strata.max() - 1
+        sizes = np.bincount(self._strata_of(self.clusters))
+        return float(sizes.sum() - np.count_nonzero(sizes > 1) - (sizes == 1).any())
 
     def describe(self) -> str:
         """The end of a title that counts the rows."""

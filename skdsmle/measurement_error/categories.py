@@ -17,6 +17,7 @@ MAX_LEVELS = 500
 # Names of types, in pandas and polars. The first kinds declare an order for their levels.
 _DECLARED, _CATEGORICAL = re.compile(r"category|Enum"), re.compile(r"category|Enum|Categorical")
 _TEXT = re.compile(r"object|str|large_string", re.IGNORECASE)
+_AMOUNT = re.compile(r"[$€£]?[-+]?[\d.,]+(\D*)")  # a number with a unit, such as "5 kg"
 _MISSING = {"None", "nan", "<NA>"}
 
 
@@ -74,12 +75,13 @@ def _values(X: Any, place: int) -> list[Any]:
 
 
 def _are_words(values: Iterable[Any], name: str) -> bool:
-    """Whether values are all text that spells no number. A stray word among numbers is refused."""
+    """Whether values are all text that spells no number. What may be either is refused."""
     values = list(values)
     if not all(isinstance(value, str) for value in values):
         return False
     words = [value for value in values if not _is_number(value)]
-    if 0 < len(words) < len(values):
+    units = {match and match[1] for match in map(_AMOUNT.fullmatch, words)}
+    if 0 < len(words) < len(values) or (len(units) == 1 and None not in units):
         raise NotNumbersError(
             f"Column {name} holds numbers and also text, such as {words[0]!r}. Convert it to "
             "numbers or, if its values are levels, to a categorical type."

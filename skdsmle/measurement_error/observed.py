@@ -17,11 +17,12 @@ class ObservedRows:
     """The distinct rows in a fixed order. `X` has the user's columns, and then any response.
 
     `weighting` says how the rows were sampled, which standard errors need. All else can read
-    `weights` as frequencies.
+    `weights` as frequencies. It is as `given`, unless a validation study's design calls for more.
     """
 
     X: np.ndarray
     weighting: Weights
+    given: Weights
     model: ErrorModel
     covariates: Covariates
     regression: ExactRegression
@@ -32,13 +33,13 @@ class ObservedRows:
     ) -> Self:
         """An error that leaves no true variation is refused if the excess has this significance."""
         model.check_rows(X)
-        X, weighting = _distinct_rows(X, weighting, has_gaps=bool(model.columns_with_gaps))
+        X, given = _distinct_rows(X, weighting, has_gaps=bool(model.columns_with_gaps))
         with np.errstate(over="ignore", invalid="ignore"):  # the regression names such a column
-            model, weighting = model.estimated(X, weighting)
+            model, weighting = model.estimated(X, given)
             covariates, weights = model.read(X), weighting.values
         regression = ExactRegression.fit(covariates, weights, model.names)
         regression.check_errors(covariates, weights, model.names, significance)
-        return cls(X, weighting, model, covariates, regression)
+        return cls(X, weighting, given, model, covariates, regression)
 
     @property
     def weights(self) -> np.ndarray:

@@ -20,7 +20,7 @@ from skdsmle.measurement_error.errors.roles import as_mapping
 from skdsmle.measurement_error.errors.stated import ErrorRatio
 from skdsmle.measurement_error.glm_base import ErrorsInVariables
 from skdsmle.measurement_error.regression.data import RegressionData
-from skdsmle.measurement_error.regression.inputs import SIDES, correlation_role
+from skdsmle.measurement_error.regression.inputs import CORRELATIONS, SIDES, correlation_role
 from skdsmle.measurement_error.regression.intervals import Tails, overdispersion
 from skdsmle.measurement_error.regression.options import CoefficientFit, FitOptions
 from skdsmle.measurement_error.regression.predictions import Forecast
@@ -260,7 +260,7 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
         self._fitted_family, self._limit_side = self.family, SIDES[self.y_censored]
 
     def _column_settings(self, header: Header) -> dict[str, Column | None]:
-        name = "y_error_correlation_columns"
+        name = CORRELATIONS
         correlations = {
             correlation_role(header.position(noisy, name, reported=False)): column
             for noisy, column in as_mapping(self.y_error_correlation_columns, name, "'rho'").items()

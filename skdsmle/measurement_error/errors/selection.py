@@ -7,6 +7,7 @@ from skdsmle.measurement_error.errors.small_fits import Chances, LeastSquares, S
 
 # Standard errors of evidence that the rows were picked by y or w, over which the weights fade in.
 _PLAIN_SELECTION = (3.0, 4.0)
+_ROWS_PER_KNOT, _MOST_KNOTS = 40, 9  # of the broken lines that the log odds of being picked follow
 _LEAST_EFFICIENCY = 0.05  # of the validated rows, under which some kinds of row have none
 
 
@@ -46,8 +47,11 @@ def _inverse_chances(
     and the rest cannot stand for the population, the rest do not count.
     """
     ranks = np.transpose([_centred_ranks(column, weights) for column in others.T])
-    first, second = np.triu_indices(ranks.shape[1])
-    wider = np.c_[design, ranks, ranks[:, first] * ranks[:, second]]
+    n_fewer = min(weights @ is_validated, weights @ ~is_validated)
+    knots = np.linspace(-1, 1, 2 + int(np.clip(n_fewer / _ROWS_PER_KNOT, 1, _MOST_KNOTS)))[:-1]
+    hinges = np.maximum(ranks[:, :, None] - knots, 0).reshape(len(ranks), -1)
+    first, second = np.triu_indices(ranks.shape[1], 1)
+    wider = np.c_[design, hinges, ranks[:, first] * ranks[:, second]]
     log_odds, totals = [], []
     for own in [design, wider]:
         model = Chances.seen(own, is_validated, weights)
@@ -72,7 +76,7 @@ def _inverse_chances(
 
 
 def _centred_ranks(column: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Mid-ranks, with the variance 1 where nothing ties. No far value can sway a fit on them."""
+    """Mid-ranks, from -1 to 1. No far value can sway a fit on them."""
     places = np.unique(column, return_inverse=True)[1]
     shares = np.bincount(places, weights) / weights.sum()
-    return np.sqrt(12) * (np.cumsum(shares) - shares / 2 - 0.5)[places]
+    return 2 * (np.cumsum(shares) - shares / 2 - 0.5)[places]

@@ -9,6 +9,7 @@ a likelihood, they never read hazards that are not proportional as a sign of lar
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -37,6 +38,10 @@ class Risks:
     rows: Regressors
     marginal: Marginal
     kept: float
+
+    @classmethod
+    def under(cls, mixture: Mixture, rows: Regressors, kept: float) -> Self:
+        return cls(rows, Marginal.of(mixture, rows.points, rows.errors), kept)
 
     def expected_events(
         self, predictor: np.ndarray, slopes: np.ndarray, exposures: np.ndarray
@@ -70,11 +75,6 @@ class Risks:
         return rows.design + rows.lift[:, : rows.n_noisy] @ [
             own.average(own.means) for own in moves
         ]
-
-
-def risks_under(mixture: Mixture, rows: Regressors, kept: float) -> Risks:
-    errors = rows.errors + 1e-9 * np.eye(len(rows.errors))[..., None]  # an atom has no density
-    return Risks(rows, Marginal.of(mixture, rows.points, errors), kept)
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ class HazardEquations(Equations):
     ) -> "HazardEquations":
         n_terms = len(mixture) * (len(rows.hidden.shares) if rows.hidden else 1)
         blocks = [
-            (own, risks_under(mixture, rows[own], 1.0)) for own in slices(len(rows), 4 * n_terms)
+            (own, Risks.under(mixture, rows[own], 1.0)) for own in slices(len(rows), 4 * n_terms)
         ]
         design = np.hstack([risks.design for _, risks in blocks])
         return cls(rows, np.ones(len(rows)), sets, blocks, design, n_threads)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from skdsmle.measurement_error.hazards.equations import HazardEquations, risks_under
+from skdsmle.measurement_error.hazards.equations import HazardEquations, Risks
 from skdsmle.measurement_error.hazards.risk_sets import RiskSets
 from skdsmle.measurement_error.regression.data import RegressionData
 from skdsmle.measurement_error.regression.equations.base import solve, solve_firmly
@@ -19,9 +19,12 @@ def fit_hazards(
 ) -> tuple[RegressionFit, np.ndarray, np.ndarray]:
     """Also return the event times, and the cumulative hazard at them for the mean covariates."""
     covariates, rows = FittedCovariates.fit(data, kernel, options, is_used=True), data.rows
-    sets = RiskSets.of(data.sample.X[:, -2], rows.responses.y, rows.weighting)
+    times = data.sample.X[:, -2]
+    sets = RiskSets.of(times, rows.responses.y, rows.weighting)
     full = HazardEquations.about(rows, sets, covariates.mixture, options.n_threads)
-    ordinary = replace(full.calibrated(1.0), design=data.face_design)
+    face = data.face_rows
+    face_sets = sets if face is rows else RiskSets.of(times, face.responses.y, face.weighting)
+    ordinary = replace(full.calibrated(1.0), rows=face, sets=face_sets, design=face.design)
     naive = solve(ordinary, np.zeros(len(rows.design))).estimate.coefficients
     pilot = solve(full.calibrated(1.0), naive).estimate.coefficients
     solution, share = solve_firmly(full.calibrated, pilot)
@@ -33,7 +36,7 @@ def fit_hazards(
     def roots(picks: np.ndarray, variants: Variants) -> np.ndarray:
         changes = []
         for mixture, own in variants:
-            risks = risks_under(mixture, own, 1 - share)
+            risks = Risks.under(mixture, own, 1 - share)
             predictor = coefficients[1:] @ risks.design[1:] + own.responses.offsets
             expected = risks.expected_events(
                 predictor, coefficients @ own.lift, profile.exposures[picks]

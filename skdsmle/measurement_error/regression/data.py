@@ -107,20 +107,21 @@ class RegressionData:
         return is_moved | ~to_features.any(axis=1)
 
     @cached_property
-    def face_design(self) -> np.ndarray:
-        """The design of an analysis that ignores the errors, systematic ones too."""
-        values = self.sample.model.face_values(self.sample.X)
-        if np.array_equal(values, self.sample.covariates.values):
-            return self.design
-        return self.whitening.design(self.basis(values) if self.basis else values)
+    def face_rows(self) -> Regressors:
+        """The rows as an analysis takes them that ignores the errors, systematic ones too."""
+        sample, rows = self.sample, self.rows
+        values = sample.model.face_values(sample.X)
+        if sample.given is sample.weighting and np.array_equal(values, sample.covariates.values):
+            return rows
+        design = self.whitening.design(self.basis(values) if self.basis else values)
+        return replace(rows, design=design, weighting=sample.given)
 
     @cached_property
     def at_face_value(self) -> np.ndarray:
         """That analysis's coefficients."""
-        if self.face_design is self.design:
+        if self.face_rows is self.rows:
             return self.naive.coefficients
-        rows = replace(self.rows, design=self.face_design, penalty=Penalty())
-        return fit_ordinary(rows).coefficients
+        return fit_ordinary(replace(self.face_rows, penalty=Penalty())).coefficients
 
     @cached_property
     def is_too_separable(self) -> bool:

@@ -16,11 +16,12 @@ from skdsmle.measurement_error.regression.families import Family
 from skdsmle.measurement_error.regression.rows import Responses
 
 GROUPS = ("strata_column", "cluster_column")
+CORRELATIONS = "y_error_correlation_columns"
 SIDES = {"right": 1.0, "left": -1.0}
 
 
 def correlation_role(noisy_column: int) -> str:
-    return f"y_error_correlation_columns[{noisy_column}]"
+    return f"{CORRELATIONS}[{noisy_column}]"
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,10 @@ class RowColumns:
     def _correlations(self, data: np.ndarray) -> np.ndarray:
         noisy = self.model.columns[self.model.noisy]
         columns = [self.places.get(correlation_role(column)) for column in noisy]
-        if all(column is None for column in columns):
+        n_named = sum(role.startswith(CORRELATIONS) for role in self.places)
+        if n_named > sum(column is not None for column in columns):
+            raise ValueError(f"{CORRELATIONS} names a column that is not noisy.")
+        if not n_named:
             return np.zeros((0, len(data)))
         values = np.array([np.zeros(len(data)) if c is None else data[:, c] for c in columns])
         if (largest := np.sqrt((values**2).sum(axis=0))).max() > 1 + 1e-9:

@@ -1,9 +1,8 @@
 """A normal y of which only a limit may be known."""
 
 import numpy as np
-from scipy.special import log_ndtr
+from scipy.special import erfcx, log_ndtr
 
-from skdsmle.distributions.normal import normal_log_density
 from skdsmle.measurement_error.regression.predictor import PredictorMixture
 from skdsmle.measurement_error.regression.rows import LEAST_VARIANCE, Responses
 
@@ -15,7 +14,7 @@ def beyond_limits(
     sds = np.sqrt(mixture.variances + scatter + LEAST_VARIANCE * mixture.variances.max() + 1e-300)
     standard = responses.sides * (mixture.means - responses.y) / sds
     log_chances = log_ndtr(standard)
-    hazards = np.exp(normal_log_density(standard**2, 0.0) - log_chances)
+    hazards = np.sqrt(2 / np.pi) / erfcx(-standard / np.sqrt(2))
     means = mixture.means + responses.sides * sds * hazards
     variances = sds**2 * np.clip(1 - hazards * (hazards + standard), 0, 1)
     given, log_totals = mixture.given(log_chances)

@@ -57,6 +57,9 @@ class LimitedEquations:
     def means(self, parameters: np.ndarray) -> np.ndarray:
         return self.terms(parameters) @ self.rows.weights / self.rows.weighting.total
 
+    def jacobian(self, parameters: np.ndarray) -> np.ndarray:
+        return approx_fprime(parameters, self.means, NUDGE)
+
     @cached_property
     def _limited(self) -> tuple[np.ndarray, Regressors, Marginal]:
         places = np.flatnonzero(self.rows.responses.sides)
@@ -76,9 +79,9 @@ def fit_limited(covariates: FittedCovariates, options: FitOptions) -> Coefficien
         precisions = np.array([reliabilities * precisions, precisions**2])
         precisions /= np.average(precisions, axis=1, weights=rows.weights)[:, None]
         equations = LimitedEquations(rows, covariates.mixture, precisions, fixed)
-        solution = root(equations.means, parameters, tol=1e-10)
+        solution = root(equations.means, parameters, jac=equations.jacobian, tol=1e-10)
         parameters = solution.x
-    inverse = -np.linalg.pinv(approx_fprime(parameters, equations.means, NUDGE))
+    inverse = -np.linalg.pinv(equations.jacobian(parameters))
     influences = Influences(inverse @ equations.terms(parameters) / total)
 
     def roots(picks: np.ndarray, variants: Variants) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 from skdsmle.distributions.mixture import FactoredMixture, Mixture
 from skdsmle.inference.sandwich import NUDGE
 from skdsmle.measurement_error.components.likelihood import Parameters
+from skdsmle.measurement_error.components.points import matched_normal
 from skdsmle.measurement_error.regression.data import RegressionData
 from skdsmle.measurement_error.regression.influences import Influences
 from skdsmle.measurement_error.regression.likelihood.covariates import CovariateModel
@@ -42,7 +43,10 @@ class FittedCovariates:
 
     @cached_property
     def mixture(self) -> FactoredMixture:
-        return self.model.mixture(self.solution.estimate)
+        """The one that the equations use. For rows without errors, any will do."""
+        if self.model.bears_on_bias:
+            return self.model.mixture(self.solution.estimate)
+        return matched_normal(self.data.rows)
 
     def with_coefficients(self, fit: CoefficientFit) -> RegressionFit:
         solution = self.solution
@@ -50,7 +54,7 @@ class FittedCovariates:
         settled = solution.converged or solution.n_iter < self.model.options.max_iter
         fit = replace(fit, n_iter=fit.n_iter + solution.n_iter, converged=fit.converged and settled)
         objective = solution.objective - self.data.sample.reduction.log_volume
-        return RegressionFit(fit, self.mixture, objective)
+        return RegressionFit(fit, self.model.mixture(solution.estimate), objective)
 
     def add_influences(
         self, influences: Influences, roots: Callable[[np.ndarray, Variants], np.ndarray]
