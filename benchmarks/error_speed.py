@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 from error_baselines import simex, statsmodels_glm
-from error_designs import SIZES, Design
+from error_designs import ON_Y, SIZES, Design, exact_covariates, true_covariate
 from report import main, peak_megabytes, timed
 from scipy import stats
 from sklearn.mixture import GaussianMixture
+from study_designs import respond
 
-from skdsmle import DSDeconvolution, DSErrorsInVariables
+from skdsmle import DSDeconvolution, DSErrorsInVariables, DSErrorsInVariablesCox
 from skdsmle.datasets import make_noisy_covariate, make_noisy_regression
 
 
@@ -135,6 +136,30 @@ def ordinary_fits():
         }
 
 
+def cox():
+    import pandas as pd
+    from lifelines import CoxPHFitter
+
+    for law, n_rows in product(["normal", "skewed"], [1000, 10**5]):
+        rng = np.random.default_rng(9)
+        exact = exact_covariates(n_rows, rng)
+        true = true_covariate(law, exact, rng)[0]
+        X, y = np.c_[rng.normal(true, 0.8), exact], respond("cox", true + exact @ ON_Y, rng)
+        frame, model = (
+            pd.DataFrame(np.c_[X, y]).rename(columns=str),
+            DSErrorsInVariablesCox(error_variance={0: 0.64}),
+        )
+        seconds = timed(summarise, model, X, y)[0]
+        theirs = timed(CoxPHFitter().fit, frame, "7", "8")[0]
+        yield {
+            "X": law,
+            "n": f"{n_rows:,}",
+            "Ours, s": f"{seconds:.3f}",
+            "Memory, MB": f"{peak_megabytes(summarise, model, X, y):.0f}",
+            "Our time over lifelines'": f"**{seconds / theirs:.2f}**",
+        }
+
+
 if __name__ == "__main__":
-    tables = [deconvolution_peers, deconvolution_sizes, regression, ordinary_fits]
+    tables = [deconvolution_peers, deconvolution_sizes, regression, ordinary_fits, cox]
     main("benchmarks.md", {table.__name__: table for table in tables})

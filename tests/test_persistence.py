@@ -17,6 +17,7 @@ from skdsmle import (
     DSDeconvolution,
     DSErrorsInVariables,
     DSErrorsInVariablesClassifier,
+    DSErrorsInVariablesCox,
     DSMinDisparity,
     DSMixture,
 )
@@ -42,6 +43,12 @@ CASES = {
         X,
         np.where(Y > 5, "high", "low"),
     ),
+    "validated": (
+        DSErrorsInVariables(reference_columns={"a": "b"}, cluster_column="z"),
+        X.assign(b=X.b[:40], kind=pd.cut(X.z, 3, labels=["low", "middle", "high"])),
+        Y,
+    ),
+    "cox": (DSErrorsInVariablesCox(replicates=REPLICATES), X, np.c_[np.exp(-Y), COUNTS > 3]),
     "survival": (DSBivariateSurvival(), X[["a", "z"]], RNG.random((80, 2)) < 0.7),
     "search": (
         BandwidthSearch(make_pipeline(StandardScaler(), DSMixture(2)), h_grid=[0.1, 1], cv=2),
