@@ -108,7 +108,7 @@ def covariates():
 def _response_designs(term):
     for family, ratio in product(SIZES, [0.5, 0.25]):
         for response in RESPONSES[family]:
-            n_rows = (8000 if response == "0/1" else 2000) * (2 if ratio < 0.5 else 1)
+            n_rows = (8000 if "0/1" in response else 2000) * (2 if ratio < 0.5 else 1)
             design = Design(family, "skewed", ratio, n_rows, term=term, response=response)
             yield {"Family": family, "y": response, "Ratio": ratio, "n": f"{n_rows:,}"}, design
 

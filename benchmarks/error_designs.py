@@ -42,6 +42,10 @@ def _lognormal(n_rows, rng):
     return (rng.lognormal(size=n_rows) - np.exp(0.5)) / np.sqrt(np.e**2 - np.e)
 
 
+def _binary(mean, x, rng):
+    return 1.0 * (rng.random(len(x)) < mean)
+
+
 # For each family: ways to draw a y that has a given mean, from that mean and the true x.
 RESPONSES = {
     "gaussian": {
@@ -56,9 +60,9 @@ RESPONSES = {
         "underdispersed": lambda mean, x, rng: np.floor(mean + rng.random(len(x))),
         "zero-inflated": lambda mean, x, rng: rng.poisson(mean / 0.6) * (rng.random(len(x)) < 0.6),
         "rates": lambda mean, x, rng: mean * rng.gamma(4, 0.25, len(x)),
-        "0/1": lambda mean, x, rng: 1.0 * (rng.random(len(x)) < mean),
+        "0/1": _binary,
     },
-    "logistic": {"0/1": lambda mean, x, rng: 1.0 * (rng.random(len(x)) < mean)},
+    "logistic": {"0/1": _binary, "0/1, rare": _binary},
 }
 MEANS = {"gaussian": np.positive, "poisson": np.exp, "logistic": expit}
 
@@ -92,7 +96,7 @@ class Design:
         slopes = np.r_[slopes, ON_Y, SLOPES[self.family] * np.array(extra)]
         if (self.family, self.response) == ("poisson", "0/1"):  # risks that stay under 1
             return np.r_[-2.5, 0.6 * slopes]
-        return np.r_[intercept, slopes]
+        return np.r_[-3.0 if self.response == "0/1, rare" else intercept, slopes]
 
     def features(self, covariates):
         other = {"square": 0, "interaction": self.n_noisy + 3}.get(self.term)

@@ -4,9 +4,8 @@ from functools import partial
 from itertools import product
 
 import numpy as np
-from correction import repeat
 from error_designs import MEANS, RESPONSES
-from report import main
+from report import main, repeat
 from scipy import stats
 from study_designs import SLOPES, Study, deviations, respond
 
@@ -37,12 +36,13 @@ def _slope(study, rng):
 def designs():
     for design, family in [*product(DESIGNS, SLOPES), *product(GAUSSIAN_DESIGNS, ["gaussian"])]:
         row = {"Design": (DESIGNS | GAUSSIAN_DESIGNS)[design], "Family": family}
+        covered = []
         for shape in SHAPES:
-            slopes, covers = repeat(partial(_slope, Study(design, family, shape)), 200).T
+            slopes, covers = repeat(partial(_slope, Study(design, family, shape)), 100).T
             errors = slopes / SLOPES[family] - 1
             row[f"Bias, {shape} x"] = f"{errors.mean():+.1%} ± {stats.sem(errors):.1%}"
-            row[f"Coverage, {shape} x"] = f"{covers.mean():.3f}"
-        yield row
+            covered.append(covers)
+        yield row | {"Coverage": f"{np.mean(covered):.3f}"}
 
 
 def cox():
