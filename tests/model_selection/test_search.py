@@ -33,7 +33,7 @@ def test_scikit_learn_contract(estimator, check):
         (DSMixture(2), "h", X),
         (DSMixture(3, covariance_type="diag"), "h", blobs(200, 4, 3)),
         (DSMixture(range(1, 4), kernel_scale="covariance"), "h", X),
-        (DSMixture(3), "h", blobs(45_000, 5, 3)),
+        (DSMixture(3, tol=1e-9), "h", blobs(45_000, 5, 3)),
         (
             make_pipeline(StandardScaler(), make_pipeline("passthrough", DSMixture(2))),
             "pipeline__dsmixture__h",
@@ -46,7 +46,7 @@ def test_results_agree_with_grid_search(estimator, name, data):
     theirs = GridSearchCV(estimator, {name: GRID}, cv=FOLDS).fit(data)
     assert set(theirs.cv_results_) < set(ours.cv_results_)
     for key in ["split0_test_score", "mean_test_score", "std_test_score"]:
-        assert_allclose(ours.cv_results_[key], theirs.cv_results_[key], atol=3e-4)
+        assert_allclose(ours.cv_results_[key], theirs.cv_results_[key], atol=1e-4)
     assert ours.cv_results_["params"] == theirs.cv_results_["params"]
     assert ours.best_params_ == {name: ours.best_h_}
     assert ours.best_score_ == pytest.approx(theirs.best_score_, abs=3e-5)
