@@ -6,7 +6,14 @@ import numpy as np
 from report import main
 from sklearn.linear_model import LinearRegression
 
-from skdsmle import DSDeconvolution, DSErrorsInVariables, DSMinDisparity, DSMixture, replicate
+from skdsmle import (
+    BandwidthSearch,
+    DSDeconvolution,
+    DSErrorsInVariables,
+    DSMinDisparity,
+    DSMixture,
+    replicate,
+)
 from skdsmle.datasets import (
     make_contaminated_normal,
     make_noisy_covariate,
@@ -129,21 +136,41 @@ def table_10_1():
             {name: DSDeconvolution(h=h, solver=name, **settings) for name in ["thesis", "auto"]},
             lambda rng: make_noisy_covariate(200, random_state=rng),
             n_replications=12,
-            statistic=lambda fit: [fit.variance_gap_, fit.sdof_],
+            statistic=lambda fit: [fit.variance_gap_, fit.sdof_, variance_of_w(fit) / 199],
             n_jobs=-1,
         )
-        gaps = [
-            f"{each[:, 0].mean():.4f} ({each[:, 0].std(ddof=1):.4f})"
-            for each in study.estimates.values()
+        scheme, best = study.estimates.values()
+        gaps = [scheme[:, 0], best[:, 0], best[:, 0] + best[:, 2]]
+        headings = [
+            "Ours, by its scheme (sd)",
+            "Ours, at the maximum (sd)",
+            "That, with n - 1 (sd)",
         ]
-        yield {
-            "h": h,
-            "Thesis gap": gap,
-            "Ours, by its scheme (sd)": gaps[0],
-            "Ours, at the maximum (sd)": gaps[1],
-            "Thesis sDOF": dof,
-            "Our median sDOF": f"{np.median(study.estimates['auto'][:, 1]):.1f}",
-        }
+        cells = [f"{each.mean():.4f} ({each.std(ddof=1):.4f})" for each in gaps]
+        yield (
+            {"h": h, "Thesis gap": gap}
+            | dict(zip(headings, cells, strict=True))
+            | {"Thesis sDOF": dof, "Our median sDOF": f"{np.median(best[:, 1]):.1f}"}
+        )
+
+
+def variance_of_w(fit):
+    """The gap is that, less the error's variance and the fit's own."""
+    fitted = np.cov(fit.support_[:, 0], aweights=fit.weights_, ddof=0)
+    return fit.variance_gap_ + fit.error_covariance_[0, 0] + fitted
+
+
+def matched_h():
+    model = DSDeconvolution(error_variance={0: 0.2}, kernel_scale="covariance")
+    study = replicate(
+        {"search": BandwidthSearch(model, criterion="variance_matching")},
+        lambda rng: make_noisy_covariate(200, random_state=rng),
+        n_replications=12,
+        statistic=lambda search: search.best_h_,
+        n_jobs=-1,
+    )
+    least, median, most = np.quantile(study.estimates["search"], [0, 0.5, 1])
+    yield {"Thesis": 0.04, "Our median": f"{median:.2g}", "Our range": f"{least:.2g} to {most:.2g}"}
 
 
 def regression_study(n_rows, error_variance, h, count):
@@ -244,6 +271,7 @@ if __name__ == "__main__":
         "table_6_2": lambda: chapter_6("variance"),
         "stated_variance": stated_variance,
         "table_10_1": table_10_1,
+        "matched_h": matched_h,
         "table_10_2": table_10_2,
         "tables_10_3_4": tables_10_3_4,
         "slides": slides,
