@@ -185,7 +185,9 @@ def _is_remote(departures: Departures, kept: np.ndarray, weights: np.ndarray) ->
     sd = np.sqrt(np.average(deviations**2, weights=weights[measured]))
     rims = np.quantile(distances, _RIM, axis=1, weights=weights, method="inverted_cdf")
     is_far = distances > rims[:, None] + sd * np.where(is_bound, _REMOTE_BOUND, _REMOTE_VALUE)
-    return is_far & np.isinf(distances[::-1]).any(axis=1, keepdims=True)
+    # An exact value has outlasted the censoring only if much of its side is censored.
+    censored = np.isinf(distances[::-1]) @ weights / weights.sum()
+    return is_far & (censored[:, None] > np.where(is_bound, 0, 1 - _RIM))
 
 
 def _excesses(rows: Trimmable[Fit], fit: Fit) -> Iterator[np.ndarray]:
