@@ -17,12 +17,14 @@ from skdsmle.distributions.mixture import Mixture
 from skdsmle.distributions.normal import normal_log_density, squared_distances
 from skdsmle.model_selection.densities import characteristic, density_of
 from skdsmle.model_selection.pipelines import unwrap
+from skdsmle.smoothing.cells import cell_labels, centroids
 from skdsmle.smoothing.kernel import Scale
 from skdsmle.smoothing.sobol import sobol_levels
 
 H_PER_COLUMN = 0.08  # keeps a few degrees of freedom in one column, and the kernel useful in many
 _EXACT_ROWS = 8192  # their pairs take about as long as the frequencies do
 _N_FREQUENCIES = 2048
+_CELL_WIDTH = 1.0  # in kernel sds; merging then errs by less than a million rows' sampling does
 
 
 def quadratic_distance(
@@ -35,7 +37,8 @@ def quadratic_distance(
     """Return the integrated squared difference of two distributions, smoothed by one kernel.
 
     It is exact for samples of up to 8,192 distinct rows, and for normals and their mixtures.
-    Past that, 2,048 evenly spread frequencies stand for the kernel. Other families stand as 8,192
+    Past that, 2,048 evenly spread frequencies stand for the kernel, and near rows are merged.
+    Other families stand as 8,192
     evenly spread points.
 
     Parameters
@@ -85,7 +88,7 @@ def quadratic_distance(
         distance = _overlap(ours, ours) - 2 * _overlap(ours, theirs) + _overlap(theirs, theirs)
     else:
         frequencies = kernel_frequencies(len(names), _N_FREQUENCIES, 1.0)
-        gaps = characteristic(ours, frequencies) - characteristic(theirs, frequencies)
+        gaps = _characteristic(ours, frequencies) - _characteristic(theirs, frequencies)
         distance = float(np.mean(np.abs(gaps) ** 2))
     log_peak = normal_log_density(0.0, log_determinant(2 * kernel.covariance), len(names))
     return float(max(distance, 0) * np.exp(log_peak))
@@ -94,6 +97,25 @@ def quadratic_distance(
 def kernel_frequencies(n_columns: int, size: int, h: float) -> np.ndarray:
     """Frequencies whose mean cosine at a lag is the kernel N(0, 2 h I) over its peak."""
     return ndtri(sobol_levels(n_columns, size, seed=1)) / np.sqrt(2 * h)
+
+
+def _characteristic(distribution: Mixture | Discrete, frequencies: np.ndarray) -> np.ndarray:
+    """Merge whitened points in cells if that halves them, and allow for each cell's own spread."""
+    if isinstance(distribution, Mixture):
+        return characteristic(distribution, frequencies)
+    points, labels = distribution.atoms, cell_labels(distribution.atoms / _CELL_WIDTH)
+    if 2 * labels.max() > len(labels):
+        return characteristic(distribution, frequencies)
+    centres, weights = centroids(points, distribution.weights, labels)
+    deviations = points - centres.take(labels, axis=1)
+    lost = deviations * distribution.weights @ deviations.T
+    excesses = np.bincount(labels, distribution.weights * (deviations**2).sum(axis=0))
+    excesses -= weights * np.trace(lost)
+    merged, uneven = (
+        characteristic(Discrete(centres, own), frequencies) for own in [weights, excesses]
+    )
+    merged -= uneven * (frequencies**2).mean(axis=1) / 2
+    return merged * np.exp(-np.vecdot(frequencies @ lost, frequencies) / 2)
 
 
 def _points(rows: Rows) -> Discrete:

@@ -114,3 +114,10 @@ def test_null_variances_in_many_columns_are_those_of_fresh_rows():
     sizes = np.sum((fresh @ projection.T) ** 2, axis=1) / inflations
     # The regression's own residuals are a tenth too small, and these rows are good to 1.5%.
     assert sizes.mean() == pytest.approx(variances.sum(), rel=0.04)
+
+
+def test_the_distance_of_many_merged_rows_has_its_closed_form():
+    X = stats.qmc.MultivariateNormalQMC(np.zeros(2), rng=0).random(2**15)
+    other = DSMixture.from_parameters([1.0], [[0.1, 0]], [np.eye(2)])
+    expected = 2 * (1 - np.exp(-0.01 / (4 * 1.2))) / (4 * np.pi * 1.2)
+    assert quadratic_distance(X, other, 0.2, kernel_scale=1.0) == pytest.approx(expected, rel=0.02)

@@ -67,3 +67,9 @@ def test_it_prefers_the_right_dependence_and_counts_weights_as_copies():
     counts = rng.integers(3, size=500)
     copies = (array.repeat(counts, axis=0) for array in held_out)
     assert right.score(*held_out, counts) == pytest.approx(right.score(*copies))
+
+
+def test_many_rows_score_as_their_parts_do(model):
+    times, events = make_censored_pairs(24_000, censoring=0.3, random_state=3)
+    parts = [model.score(5 * times[part::3], events[part::3]) for part in range(3)]
+    assert model.score(5 * times, events) == pytest.approx(np.mean(parts), abs=2e-4)
