@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from skdsmle.core.categories import Levels, find_levels, read_coded
 from skdsmle.core.header import Column, Header
 from skdsmle.core.parameters import as_seed, check_number, check_option
 from skdsmle.core.reporting import warn
@@ -20,7 +21,6 @@ from skdsmle.core.threads import block_threads
 from skdsmle.inference import Summary
 from skdsmle.inference.survey import SurveyDesign
 from skdsmle.measurement_error.base import MeasurementErrorEstimator
-from skdsmle.measurement_error.categories import Levels, find_levels, read_coded
 from skdsmle.measurement_error.errors.misclassification import Misclassification
 from skdsmle.measurement_error.errors.model import ErrorModel
 from skdsmle.measurement_error.errors.roles import RegressionSources, as_mapping, read_error_model

@@ -6,6 +6,7 @@ import numpy as np
 
 from skdsmle.core.state import State
 from skdsmle.distributions.mixture import FactoredMixture, Mixture
+from skdsmle.inference.prediction import Tails
 from skdsmle.measurement_error.denoising.sd_dependence import SdCovariates
 from skdsmle.measurement_error.denoising.smooth import SmoothFit
 from skdsmle.measurement_error.errors.misclassification import Misclassification
@@ -21,7 +22,6 @@ from skdsmle.measurement_error.errors.stated import (
     RowSds,
 )
 from skdsmle.measurement_error.reduction import Reduction
-from skdsmle.measurement_error.regression.intervals import Tails
 from skdsmle.measurement_error.regression.scatter import Scatter
 from skdsmle.solvers.npmle.gradient_function import NodeLikelihood
 

@@ -8,10 +8,10 @@ from typing import Self, TypeVar
 
 import numpy as np
 
+from skdsmle.core.categories import Levels
 from skdsmle.core.header import Header
 from skdsmle.core.stacks import of_rows
 from skdsmle.core.weights import Weights
-from skdsmle.measurement_error.categories import Levels
 from skdsmle.measurement_error.errors.hidden import Hidden
 from skdsmle.measurement_error.errors.replicates import Replicates
 from skdsmle.measurement_error.errors.source import ErrorSource, Uncertainty

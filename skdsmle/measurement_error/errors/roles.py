@@ -9,10 +9,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from skdsmle.core.categories import Levels
 from skdsmle.core.header import Column, Header
 from skdsmle.core.parameters import check_number
 from skdsmle.core.reading import read_table
-from skdsmle.measurement_error.categories import Levels
 from skdsmle.measurement_error.errors.model import ErrorModel
 from skdsmle.measurement_error.errors.replicates import Replicates
 from skdsmle.measurement_error.errors.source import ErrorSource

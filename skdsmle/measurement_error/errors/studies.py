@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import _safe_indexing
 
+from skdsmle.core.categories import Levels, read_coded
 from skdsmle.core.header import Header
-from skdsmle.measurement_error.categories import Levels, read_coded
 from skdsmle.measurement_error.errors.misclassification import Misclassification
 from skdsmle.measurement_error.errors.reference import Reference
 from skdsmle.measurement_error.errors.validation import Study, Validated

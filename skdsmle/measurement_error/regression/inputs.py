@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from skdsmle.core.categories import read_coded
 from skdsmle.core.header import Header, Label
 from skdsmle.inference.survey import SurveyDesign
-from skdsmle.measurement_error.categories import read_coded
 from skdsmle.measurement_error.errors.model import ErrorModel
 from skdsmle.measurement_error.errors.stated import check_sds
 from skdsmle.measurement_error.errors.validation import Validated
