@@ -16,6 +16,7 @@ LAYERS = [
     {"inference", "smoothing", "datasets"},
     {"distributions"},
     {"solvers"},
+    {"errors"},
     {"disparity", "measurement_error", "mixture", "survival"},
     {"model_selection"},
     {"plot", "simulation"},

@@ -15,16 +15,11 @@ from skdsmle.core.stacks import weighted_mean
 from skdsmle.core.state import State
 from skdsmle.core.weights import Weights
 from skdsmle.distributions.univariate import UnivariateMixture
-from skdsmle.measurement_error.errors.model import Covariates, ErrorModel
+from skdsmle.errors.model import Covariates, ErrorModel
+from skdsmle.errors.state import error_model_from_format_1, load_error_model, store_error_model
 from skdsmle.measurement_error.observed import ObservedRows
 from skdsmle.measurement_error.reduction import Reduction
-from skdsmle.measurement_error.state import (
-    error_model_from_format_1,
-    load_error_model,
-    load_reduction,
-    store_error_model,
-    store_reduction,
-)
+from skdsmle.measurement_error.state import load_reduction, store_reduction
 from skdsmle.smoothing.kernel import Kernel
 from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
 

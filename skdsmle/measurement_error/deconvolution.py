@@ -18,14 +18,14 @@ from skdsmle.core.weights import check_weights
 from skdsmle.distributions.discrete import Discrete
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.distributions.univariate import UnivariateMixture
+from skdsmle.errors.model import Covariates
+from skdsmle.errors.roles import read_error_model
 from skdsmle.inference.summary import check_alpha
 from skdsmle.measurement_error import state
 from skdsmle.measurement_error.base import MeasurementErrorEstimator
 from skdsmle.measurement_error.denoising.posteriors import Denoiser
 from skdsmle.measurement_error.denoising.sd_dependence import SdCovariates
 from skdsmle.measurement_error.denoising.smooth import SmoothFit, fit_smooth
-from skdsmle.measurement_error.errors.model import Covariates
-from skdsmle.measurement_error.errors.roles import read_error_model
 from skdsmle.measurement_error.npmle.fit import (
     H_WITH_SDS,
     SOLVERS,

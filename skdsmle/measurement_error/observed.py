@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from skdsmle.core.weights import Weights
-from skdsmle.measurement_error.errors.model import Covariates, ErrorModel
+from skdsmle.errors.model import Covariates, ErrorModel
 from skdsmle.measurement_error.reduction import ExactRegression, Reduction, reduced_scale
 from skdsmle.smoothing.kernel import Scale
 

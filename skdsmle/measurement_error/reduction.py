@@ -13,8 +13,8 @@ from scipy.special import chdtr
 from skdsmle.core.columns import check_spread, find_columns
 from skdsmle.core.rows import Rows
 from skdsmle.core.stacks import weighted_mean
-from skdsmle.measurement_error.errors.hidden import Hidden
-from skdsmle.measurement_error.errors.model import Covariates
+from skdsmle.errors.hidden import Hidden
+from skdsmle.errors.model import Covariates
 from skdsmle.smoothing.kernel import Scale, check_reach
 
 _DEPENDENT = 1e-11  # eigenvalues of the correlation matrix that are rounding, of float32 too

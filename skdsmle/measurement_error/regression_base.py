@@ -18,13 +18,13 @@ from skdsmle.core.parameters import as_seed, check_number, check_option
 from skdsmle.core.reporting import warn
 from skdsmle.core.state import State
 from skdsmle.core.threads import block_threads
+from skdsmle.errors.misclassification import Misclassification
+from skdsmle.errors.model import ErrorModel
+from skdsmle.errors.roles import RegressionSources, as_mapping, read_error_model
+from skdsmle.errors.studies import ValidationPlan
 from skdsmle.inference import Summary
 from skdsmle.inference.survey import SurveyDesign
 from skdsmle.measurement_error.base import MeasurementErrorEstimator
-from skdsmle.measurement_error.errors.misclassification import Misclassification
-from skdsmle.measurement_error.errors.model import ErrorModel
-from skdsmle.measurement_error.errors.roles import RegressionSources, as_mapping, read_error_model
-from skdsmle.measurement_error.errors.studies import ValidationPlan
 from skdsmle.measurement_error.regression.combinations import check_combination
 from skdsmle.measurement_error.regression.data import RegressionData
 from skdsmle.measurement_error.regression.design import Basis

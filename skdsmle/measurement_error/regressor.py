@@ -15,10 +15,10 @@ from skdsmle.core.parameters import RandomState, check_number, check_option
 from skdsmle.core.reading import read_numbers, read_target
 from skdsmle.core.reporting import warn
 from skdsmle.core.state import State
+from skdsmle.errors.roles import as_mapping
+from skdsmle.errors.stated import ErrorRatio
 from skdsmle.inference.prediction import Tails, overdispersion
 from skdsmle.inference.summary import check_alpha
-from skdsmle.measurement_error.errors.roles import as_mapping
-from skdsmle.measurement_error.errors.stated import ErrorRatio
 from skdsmle.measurement_error.glm_base import ErrorsInVariables
 from skdsmle.measurement_error.regression.data import RegressionData
 from skdsmle.measurement_error.regression.inputs import CORRELATIONS, SIDES, correlation_role

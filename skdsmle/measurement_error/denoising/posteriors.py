@@ -13,7 +13,7 @@ from skdsmle.distributions.gaussians import normalise
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.distributions.noisy import Marginal
 from skdsmle.distributions.univariate import UnivariateMixture
-from skdsmle.measurement_error.errors.model import Covariates
+from skdsmle.errors.model import Covariates
 from skdsmle.measurement_error.npmle.blur import blurred_errors
 from skdsmle.measurement_error.reduction import Reduction
 

@@ -9,8 +9,8 @@ from scipy.special import chdtr
 from skdsmle.core.floats import TINY
 from skdsmle.core.stacks import of_rows
 from skdsmle.core.weights import Weights
-from skdsmle.measurement_error.errors.model import Covariates
-from skdsmle.measurement_error.errors.stated import RowSds
+from skdsmle.errors.model import Covariates
+from skdsmle.errors.stated import RowSds
 from skdsmle.measurement_error.observed import ObservedRows
 from skdsmle.measurement_error.reduction import ExactRegression
 from skdsmle.smoothing.cells import cell_labels, centroids

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from skdsmle.measurement_error.errors.misclassification import Misclassification
-from skdsmle.measurement_error.errors.model import ErrorModel
-from skdsmle.measurement_error.errors.stated import Berkson, ErrorRatio
+from skdsmle.errors.misclassification import Misclassification
+from skdsmle.errors.model import ErrorModel
+from skdsmle.errors.stated import Berkson, ErrorRatio
 
 _MISCLASSIFIED, _ADDITIVE = "a misclassified covariate", "an additive error in another covariate"
 _ON_Y = ["y_observed_column", "y_error_correlation_columns", "error_ratio"]

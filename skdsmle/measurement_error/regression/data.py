@@ -8,10 +8,10 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr
 
+from skdsmle.errors.model import Covariates
+from skdsmle.errors.source import Uncertainty
 from skdsmle.inference.sandwich import NUDGE, mark_unknown
 from skdsmle.inference.survey import SurveyDesign
-from skdsmle.measurement_error.errors.model import Covariates
-from skdsmle.measurement_error.errors.source import Uncertainty
 from skdsmle.measurement_error.observed import ObservedRows
 from skdsmle.measurement_error.reduction import Reduction
 from skdsmle.measurement_error.regression.design import Basis, DesignChanges, Whitening

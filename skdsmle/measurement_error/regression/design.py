@@ -11,7 +11,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from skdsmle.core.columns import check_spread, find_columns
 from skdsmle.core.rows import Rows, slices
-from skdsmle.measurement_error.errors.model import Covariates
+from skdsmle.errors.model import Covariates
 
 MAX_NUMBERS = 10**8  # that are held for the integral through a basis
 _ROUNDING = 1e-13  # of a correlation

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from skdsmle.core.weights import Weights
+from skdsmle.errors.source import Uncertainty
 from skdsmle.inference.sandwich import influence_covariance
 from skdsmle.inference.survey import SurveyDesign
-from skdsmle.measurement_error.errors.source import Uncertainty
 
 
 @dataclass

@@ -8,10 +8,10 @@ import numpy as np
 
 from skdsmle.core.categories import read_coded
 from skdsmle.core.header import Header, Label
+from skdsmle.errors.model import ErrorModel
+from skdsmle.errors.stated import check_sds
+from skdsmle.errors.validation import Validated
 from skdsmle.inference.survey import SurveyDesign
-from skdsmle.measurement_error.errors.model import ErrorModel
-from skdsmle.measurement_error.errors.stated import check_sds
-from skdsmle.measurement_error.errors.validation import Validated
 from skdsmle.measurement_error.regression.families import Family
 from skdsmle.measurement_error.regression.rows import Responses
 

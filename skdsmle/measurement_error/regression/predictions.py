@@ -9,8 +9,8 @@ from skdsmle.core.rows import slices
 from skdsmle.distributions.gaussians import normalise
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.distributions.noisy import Marginal
-from skdsmle.measurement_error.errors.hidden import crossed
-from skdsmle.measurement_error.errors.model import Covariates
+from skdsmle.errors.hidden import crossed
+from skdsmle.errors.model import Covariates
 from skdsmle.measurement_error.npmle.blur import blurred_errors
 from skdsmle.measurement_error.reduction import Reduction
 from skdsmle.measurement_error.regression.design import Basis

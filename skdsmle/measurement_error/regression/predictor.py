@@ -11,7 +11,7 @@ import numpy as np
 from skdsmle.core.stacks import times
 from skdsmle.distributions.gaussians import normalise
 from skdsmle.distributions.noisy import Marginal
-from skdsmle.measurement_error.errors.hidden import Hidden, crossed
+from skdsmle.errors.hidden import Hidden, crossed
 from skdsmle.measurement_error.regression.rows import Regressors, Responses
 
 _LEAST_LOG_WEIGHT = -700.0  # above which nothing underflows

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from skdsmle.errors.hidden import Hidden
 from skdsmle.measurement_error.components.points import NoisyPoints
-from skdsmle.measurement_error.errors.hidden import Hidden
 from skdsmle.measurement_error.regression.families import Family
 
 LEAST_VARIANCE = 1e-12  # of a standardised y, which keeps its density finite

@@ -21,7 +21,7 @@ import numpy as np
 from skdsmle.core.rows import slices
 from skdsmle.core.threads import map_blocks
 from skdsmle.distributions.mixture import Mixture
-from skdsmle.measurement_error.errors.hidden import crossed
+from skdsmle.errors.hidden import crossed
 from skdsmle.measurement_error.regression.data import RegressionData
 from skdsmle.measurement_error.regression.equations.base import Equations, Linearisation
 from skdsmle.measurement_error.regression.equations.nodes import RowNodes, Rules

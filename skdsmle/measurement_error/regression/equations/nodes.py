@@ -7,7 +7,7 @@ import numpy as np
 
 from skdsmle.core.stacks import invert, times
 from skdsmle.distributions.mixture import Mixture
-from skdsmle.measurement_error.errors.hidden import Hidden, crossed
+from skdsmle.errors.hidden import Hidden, crossed
 from skdsmle.measurement_error.regression.data import RegressionData
 from skdsmle.measurement_error.regression.design import DesignChanges
 from skdsmle.measurement_error.regression.equations.posterior import Posterior

@@ -13,17 +13,17 @@ from skdsmle.core.categories import Levels
 from skdsmle.core.header import Column, Header
 from skdsmle.core.parameters import check_number
 from skdsmle.core.reading import read_table
-from skdsmle.measurement_error.errors.model import ErrorModel
-from skdsmle.measurement_error.errors.replicates import Replicates
-from skdsmle.measurement_error.errors.source import ErrorSource
-from skdsmle.measurement_error.errors.stated import (
+from skdsmle.errors.model import ErrorModel
+from skdsmle.errors.replicates import Replicates
+from skdsmle.errors.source import ErrorSource
+from skdsmle.errors.stated import (
     Berkson,
     ErrorRatio,
     KnownCovariance,
     Reliability,
     RowSds,
 )
-from skdsmle.measurement_error.errors.studies import ValidationPlan
+from skdsmle.errors.studies import ValidationPlan
 
 MAX_NOISY = 30
 

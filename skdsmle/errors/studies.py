@@ -9,9 +9,9 @@ from sklearn.utils import _safe_indexing
 
 from skdsmle.core.categories import Levels, read_coded
 from skdsmle.core.header import Header
-from skdsmle.measurement_error.errors.misclassification import Misclassification
-from skdsmle.measurement_error.errors.reference import Reference
-from skdsmle.measurement_error.errors.validation import Study, Validated
+from skdsmle.errors.misclassification import Misclassification
+from skdsmle.errors.reference import Reference
+from skdsmle.errors.validation import Study, Validated
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from skdsmle.core.weights import Weights
-from skdsmle.measurement_error.errors.hidden import Hidden
+from skdsmle.errors.hidden import Hidden
 
 
 @dataclass(frozen=True)

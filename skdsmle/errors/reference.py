@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from skdsmle.measurement_error.errors.small_fits import LeastSquares, Standardiser
-from skdsmle.measurement_error.errors.validation import Estimate, Study, Validated
+from skdsmle.errors.small_fits import LeastSquares, Standardiser
+from skdsmle.errors.validation import Estimate, Study, Validated
 
 
 @dataclass(frozen=True)

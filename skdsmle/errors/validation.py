@@ -8,10 +8,10 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 
 from skdsmle.core.weights import Weights
+from skdsmle.errors.selection import balancing_factors
+from skdsmle.errors.small_fits import Standardiser
+from skdsmle.errors.source import ErrorSource, Uncertainty
 from skdsmle.inference.sandwich import NUDGE
-from skdsmle.measurement_error.errors.selection import balancing_factors
-from skdsmle.measurement_error.errors.small_fits import Standardiser
-from skdsmle.measurement_error.errors.source import ErrorSource, Uncertainty
 
 Source = TypeVar("Source", covariant=True)
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit, logit
 
+from skdsmle.errors.hidden import Hidden
+from skdsmle.errors.small_fits import Chances
+from skdsmle.errors.validation import Estimate, Study, Validated
 from skdsmle.inference.sandwich import NUDGE
-from skdsmle.measurement_error.errors.hidden import Hidden
-from skdsmle.measurement_error.errors.small_fits import Chances
-from skdsmle.measurement_error.errors.validation import Estimate, Study, Validated
 
 _PRIOR_ROWS = 0.1  # of each kind, so that a test that never erred in a study still may
 

@@ -12,9 +12,9 @@ from skdsmle.core.categories import Levels
 from skdsmle.core.header import Header
 from skdsmle.core.stacks import of_rows
 from skdsmle.core.weights import Weights
-from skdsmle.measurement_error.errors.hidden import Hidden
-from skdsmle.measurement_error.errors.replicates import Replicates
-from skdsmle.measurement_error.errors.source import ErrorSource, Uncertainty
+from skdsmle.errors.hidden import Hidden
+from skdsmle.errors.replicates import Replicates
+from skdsmle.errors.source import ErrorSource, Uncertainty
 
 Source = TypeVar("Source", bound=ErrorSource)
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from skdsmle.core.reporting import warn
 from skdsmle.core.weights import Weights
+from skdsmle.errors.hidden import Hidden
+from skdsmle.errors.small_fits import LeastSquares, Standardiser
+from skdsmle.errors.source import ErrorSource, Uncertainty
 from skdsmle.inference.sandwich import NUDGE
-from skdsmle.measurement_error.errors.hidden import Hidden
-from skdsmle.measurement_error.errors.small_fits import LeastSquares, Standardiser
-from skdsmle.measurement_error.errors.source import ErrorSource, Uncertainty
 
 
 @dataclass(frozen=True)

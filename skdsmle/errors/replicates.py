@@ -9,8 +9,8 @@ import numpy as np
 
 from skdsmle.core.reporting import warn
 from skdsmle.core.weights import Weights
+from skdsmle.errors.source import ErrorSource, Uncertainty
 from skdsmle.inference.sandwich import NUDGE
-from skdsmle.measurement_error.errors.source import ErrorSource, Uncertainty
 
 _DOF_PER_SHIFT = 10  # with fewer, a shift between occasions cannot be told from the errors
 _CHANCE = 2.0  # standard errors of a trend that are not counted

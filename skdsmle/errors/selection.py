@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import chdtrc, expit, ndtri
 
-from skdsmle.measurement_error.errors.small_fits import Chances, LeastSquares, Standardiser
+from skdsmle.errors.small_fits import Chances, LeastSquares, Standardiser
 
 # Standard errors of evidence that the rows were picked by y or w, over which the weights fade in.
 _PLAIN_SELECTION = (3.0, 4.0)
