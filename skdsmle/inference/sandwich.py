@@ -16,7 +16,8 @@ def influence_covariance(influences: np.ndarray, weights: Weights) -> np.ndarray
     sandwich covariance. If it is the row's score, this is the meat. How rows were sampled, and so
     which of them are independent, enters nowhere else.
     """
-    return influences * weights.squares @ influences.T
+    roots = influences * np.sqrt(weights.squares)  # a product with its own transpose costs half
+    return roots @ roots.T
 
 
 def matched_to_model(

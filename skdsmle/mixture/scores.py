@@ -7,6 +7,8 @@ from skdsmle.mixture import tails
 from skdsmle.mixture.expectation import LEAST_LOG
 from skdsmle.mixture.layout import Layout
 
+_UNFELT = 1e-10  # a responsibility; as zero, it spares the products of a far component's scores
+
 
 def scores(normals: Gaussians, layout: Layout, points: np.ndarray) -> np.ndarray:
     """The scores, with a column for each point. Heavy tails come `expanded` into their normals."""
@@ -14,6 +16,7 @@ def scores(normals: Gaussians, layout: Layout, points: np.ndarray) -> np.ndarray
     deviations = normals.deviations(points)
     responsibilities = normals.log_terms(deviations)
     normalise(responsibilities, least=LEAST_LOG)
+    responsibilities[responsibilities < _UNFELT] = 0
     slopes = algebra.apply(normals.precisions, deviations)
     by_means = slopes * responsibilities[:, None]
     if kind.shape == "full":

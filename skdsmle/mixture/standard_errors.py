@@ -127,9 +127,9 @@ def _covariance(
     normals = expanded(mixture, layout.dof)
     smoothed = Gaussians.factor(normals.widened(kernel), normals.algebra)
     (points, shares), bread = _draws(smoothed.mixture, size, _WORK), np.zeros((size, size))
-    for block in slices(len(shares), max(size // 16, 1)):
-        slopes = scores(smoothed, layout, points[:, block])
-        bread += slopes * shares[block] @ slopes.T
+    drawn = Weights.frequencies(shares)
+    for block in slices(len(shares), max(size // 64, 1)):
+        _add_products(bread, scores(smoothed, layout, points[:, block]), drawn[block])
 
     def under(points: np.ndarray, weights: Weights) -> np.ndarray:
         meat = _meat(smoothed, layout, kernel, points, weights) / n_rows
@@ -156,8 +156,14 @@ def _meat(
         n_nodes = len(shares) // rows.shape[1]
         slopes = scores(smoothed, layout, np.tile(rows, n_nodes) + algebra.apply(root, offsets))
         averages = (slopes * shares).reshape(size, n_nodes, rows.shape[1]).sum(axis=1)
-        meat += influence_covariance(averages, weights[span])
+        _add_products(meat, averages, weights[span])
     return meat
+
+
+def _add_products(total: np.ndarray, columns: np.ndarray, weights: Weights) -> None:
+    """Add the columns' weighted outer products. Draws of one component leave most rows zero."""
+    live = np.flatnonzero(columns.any(axis=1))
+    total[np.ix_(live, live)] += influence_covariance(columns[live], weights)
 
 
 def _on_kept(mixture: Mixture, kernel: np.ndarray, layout: Layout) -> tuple[Mixture, np.ndarray]:
