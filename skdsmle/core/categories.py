@@ -18,7 +18,7 @@ MAX_LEVELS = 500
 _DECLARED, _CATEGORICAL = re.compile(r"category|Enum"), re.compile(r"category|Enum|Categorical")
 _TEXT = re.compile(r"object|str|large_string", re.IGNORECASE)
 _AMOUNT = re.compile(r"[$€£]?[-+]?[\d.,]+(\D*)")  # a number with a unit, such as "5 kg"
-_MISSING = {"None", "nan", "<NA>"}
+_GAPS = {"None", "nan", "<NA>", "NaT"}  # as values that are not text print
 
 
 def find_levels(X: Any, skipped: Collection[int]) -> Levels:
@@ -29,7 +29,7 @@ def find_levels(X: Any, skipped: Collection[int]) -> Levels:
         if place in skipped or not (is_categorical or _TEXT.match(str(dtype))):
             continue
         distinct = dict.fromkeys(_values(X, place))
-        found = {str(value): value for value in distinct if str(value) not in _MISSING}
+        found = {label: value for value in distinct if (label := _label(value)) is not None}
         name = Header.of(X, X.shape[1]).describe(place)
         if not is_categorical and not _are_words(found.values(), name):
             continue
@@ -39,7 +39,7 @@ def find_levels(X: Any, skipped: Collection[int]) -> Levels:
                 f"{min(found)!r}. A covariate may have {MAX_LEVELS}, and at most one for every two "
                 "rows. Convert it to numbers, or drop it."
             )
-        order = map(str, dtype.categories) if _DECLARED.match(str(dtype)) else sorted(found)
+        order = map(_label, dtype.categories) if _DECLARED.match(str(dtype)) else sorted(found)
         levels[place] = [level for level in order if level in found]
     return levels
 
@@ -57,10 +57,11 @@ def read_coded(
         table[:, numeric] = read_table(_safe_indexing(X, numeric, axis=1), name, allow_nan=True)
     for place in [*levels, *labels]:
         values = _values(X, place)
-        texts = {value: str(value) for value in dict.fromkeys(values)}
-        own = levels.get(place) or sorted({*texts.values()} - _MISSING)
-        numbers = dict.fromkeys(_MISSING, np.nan) | {level: code for code, level in enumerate(own)}
-        if unknown := sorted({*texts.values()} - {*numbers}):
+        texts = {value: _label(value) for value in dict.fromkeys(values)}
+        seen = {text for text in texts.values() if text is not None}
+        own = levels.get(place) or sorted(seen)
+        numbers = {None: np.nan} | {level: code for code, level in enumerate(own)}
+        if unknown := sorted(seen - {*own}):
             raise ValueError(
                 f"Column {header.describe(place)} of {name} has the level {unknown[0]!r}, which "
                 f"the fit had not. Its levels were {own[:30]}."
@@ -68,6 +69,15 @@ def read_coded(
         codes = {value: numbers[text] for value, text in texts.items()}
         table[:, place] = [codes[value] for value in values]
     return table
+
+
+def _label(value: Any) -> str | None:
+    """A level's name, or None for a gap. A gap turns 1 into 1.0, so those are one level."""
+    if isinstance(value, str):
+        return value
+    if str(value) in _GAPS:
+        return None
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _values(X: Any, place: int) -> list[Any]:

@@ -15,6 +15,7 @@ from skdsmle.core.weights import Weights
 from skdsmle.errors.hidden import Hidden
 from skdsmle.errors.replicates import Replicates
 from skdsmle.errors.source import ErrorSource, Uncertainty
+from skdsmle.errors.validation import Validated
 
 Source = TypeVar("Source", bound=ErrorSource)
 
@@ -153,6 +154,13 @@ class ErrorModel:
     def true_values(self, X: np.ndarray) -> np.ndarray:
         """The covariates of rows that are said to have no error."""
         return self._filled(X, lambda source: source.true_values(X))
+
+    def as_measured(self, X: np.ndarray) -> np.ndarray:
+        """The rows, without any true values."""
+        X = X.copy()
+        for source in (each for each in self.sources if isinstance(each, Validated)):
+            X[:, source.references] = np.nan
+        return X
 
     def read(self, X: np.ndarray) -> Covariates:
         """Give each row its values, free of systematic error, and its error covariance."""

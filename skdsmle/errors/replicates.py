@@ -14,6 +14,7 @@ from skdsmle.inference.sandwich import NUDGE
 
 _DOF_PER_SHIFT = 10  # with fewer, a shift between occasions cannot be told from the errors
 _CHANCE = 2.0  # standard errors of a trend that are not counted
+_SHRINKAGE = 0.9  # of the covariances, at each step towards a valid matrix
 _FEW_LEVELS = 4  # among so few values, one may well be much the commonest
 
 
@@ -76,7 +77,7 @@ class Replicates(ErrorSource):
             covariance[second, first] = covariance[first, second]
         # Covariances from different sets of rows need not fit together.
         while np.isfinite(covariance).all() and np.linalg.eigvalsh(covariance)[0] < 0:
-            covariance *= np.where(np.eye(len(covariance)), 1, 0.9)
+            covariance *= np.where(np.eye(len(covariance)), 1, _SHRINKAGE)
         return replace(shifted, covariance=covariance)
 
     def perturbations(

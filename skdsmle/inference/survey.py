@@ -7,6 +7,8 @@ import numpy as np
 
 from skdsmle.core.weights import Weights
 
+_TWO_UNITS = 1.5  # counts under sampling weights are not whole
+
 
 @dataclass(frozen=True)
 class SurveyDesign:
@@ -31,12 +33,11 @@ class SurveyDesign:
             )
         return cls(strata, clusters)
 
-    def dof(self, n_rows: float) -> float:
-        """The independent units, less the strata. Those with one cluster count as one."""
-        if self.clusters is None:
-            return n_rows - self.strata.max() - 1
-        sizes = np.bincount(self._strata_of(self.clusters))
-        return float(sizes.sum() - np.count_nonzero(sizes > 1) - (sizes == 1).any())
+    def dof(self, weights: Weights) -> float:
+        """The independent units, less the strata. Those with one unit count as one."""
+        sizes = np.bincount(*self._units(weights))
+        is_alone = sizes < _TWO_UNITS
+        return float(sizes.sum() - np.count_nonzero(~is_alone) - is_alone.any())
 
     def describe(self) -> str:
         """The end of a title that counts the rows."""
@@ -52,14 +53,11 @@ class SurveyDesign:
 
         A stratum with one unit has no spread, so that unit is compared with the whole sample.
         """
-        if self.clusters is None:
-            strata, counts = self.strata, weights.values**2 / weights.squares
-            totals = influences * (weights.values / counts)
-        else:
-            strata, counts = self._strata_of(self.clusters), np.ones(self.clusters.max() + 1)
-            totals = _sums(influences * weights.values, self.clusters)
+        strata, counts = self._units(weights)
+        totals = influences * weights.values
+        totals = totals / counts if self.clusters is None else _sums(totals, self.clusters)
         sizes = np.bincount(strata, counts)
-        is_alone = sizes < 1.5
+        is_alone = sizes < _TWO_UNITS
         means = _sums(totals * counts, strata) / sizes * ~is_alone
         deviations = totals - means[:, strata]
         factors = sizes / np.where(is_alone, sizes, sizes - 1)
@@ -69,7 +67,8 @@ class SurveyDesign:
         """The factor on each row's weight in one bootstrap sample. A row stands for `copies` rows.
 
         Rao and Wu draw one unit fewer than a stratum has, since its spread would else be too small
-        by that share, which is a half for two clusters. A unit that is alone is always kept.
+        by that share, which is a half for two clusters. A unit that is alone is dropped or doubled,
+        which gives it the variance that it has in `covariance`.
         """
         units = np.arange(len(copies)) if self.clusters is None else self.clusters
         counts = copies if self.clusters is None else 1 * (np.bincount(units, copies) > 0)
@@ -78,7 +77,15 @@ class SurveyDesign:
             if (size := counts[own].sum()) > 1:
                 drawn = rng.multinomial(size - 1, counts[own] / size)
                 factors[own] = drawn / np.maximum(counts[own], 1) * size / (size - 1)
+            else:
+                factors[own] = 2 * rng.integers(2)
         return factors[units]
+
+    def _units(self, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
+        """The stratum of each cluster, or else of each row, and how many units that stands for."""
+        if self.clusters is None:
+            return self.strata, weights.values**2 / weights.squares
+        return self._strata_of(self.clusters), np.ones(self.clusters.max() + 1)
 
     def _strata_of(self, units: np.ndarray) -> np.ndarray:
         strata = np.empty(units.max() + 1, dtype=np.intp)

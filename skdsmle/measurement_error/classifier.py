@@ -41,7 +41,7 @@ class DSErrorsInVariablesClassifier(ClassifierMixin, ErrorsInVariables):
     Attributes
     ----------
     classes_ : ndarray of shape (2,)
-    coef_ : ndarray of shape (n_features,)
+    coef_ : ndarray of shape (n_coefs,)
         Log odds ratios. The other attributes are those of `DSErrorsInVariables`.
 
     Examples

@@ -12,7 +12,7 @@ from skdsmle.core.header import Column
 from skdsmle.core.parameters import RandomState
 from skdsmle.core.reading import read_numbers
 from skdsmle.core.weights import check_weights
-from skdsmle.measurement_error.hazards.fit import fit_hazards
+from skdsmle.measurement_error.hazards.fit import fit_hazards, n_events
 from skdsmle.measurement_error.hazards.outcomes import concordance, read_outcomes
 from skdsmle.measurement_error.regression.data import RegressionData
 from skdsmle.measurement_error.regression.families import FAMILIES
@@ -46,8 +46,8 @@ class DSErrorsInVariablesCox(NoisyRegression):
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_features,)
-        Log hazard ratios.
+    coef_ : ndarray of shape (n_coefs,)
+        Log hazard ratios, one for each of `coef_names_`.
     event_times_, cumulative_hazard_ : ndarray of shape (n_times,)
         The baseline, which is the hazard at a risk score of 0.
     coef_names_, model_share_, support_, weights_, covariances_
@@ -119,18 +119,12 @@ class DSErrorsInVariablesCox(NoisyRegression):
 
         With `exact`, `X` is taken as the true covariates.
         """
-        linear = FAMILIES["gaussian"]
         if exact:
             values, responses = self._read_true(X)
-            return (
-                self._predictive_through(None)
-                .at_true(values, replace(responses, family=linear))
-                .means
-            )
+            return values @ self.coef_ + self._origin + responses.offsets
         data, covariates = self.read_covariates(X)
-        return self._predictive_through(None).means(
-            covariates, replace(self.responses(data), family=linear)
-        )
+        responses = replace(self.responses(data), family=FAMILIES["gaussian"])
+        return self._predictive_through(None).means(covariates, responses)
 
     def predict_survival(
         self, X: ArrayLike, times: ArrayLike, *, exact: bool = False
@@ -141,7 +135,7 @@ class DSErrorsInVariablesCox(NoisyRegression):
         """
         ends = np.ravel(read_numbers(times, "times", allow_infinity=True))
         if exact:
-            risks = np.exp(np.minimum(self.predict(X, exact=True), 300))
+            risks = FAMILIES[self._fitted_family].mean(self.predict(X, exact=True))
             return np.exp(-np.outer(risks, self._hazards_at(ends)))
         data, covariates = self.read_covariates(X)
         predictive = self._predictive_through(None)
@@ -177,6 +171,9 @@ class DSErrorsInVariablesCox(NoisyRegression):
 
     def _store_response(self, data: RegressionData, fit: CoefficientFit, constant: float) -> None:
         self._origin = constant
+
+    def _n_informative(self, data: RegressionData) -> float:
+        return n_events(data)
 
     def _constant(self) -> float:
         return self._origin

@@ -44,13 +44,16 @@ class ErrorsInVariables(NoisyRegression):
         else:
             data, covariates = self.read_covariates(X)
             forecast = self._predictive(X).forecast(covariates, self.responses(data))
-        sds = forecast.predictor_sds(self._coef_covariance)
         if not mean:
-            return self._new_y_interval(forecast, sds, alpha, exact)
-        family, dof = FAMILIES[self._fitted_family], max(self._dof, 1)
-        reach = -stdtrit(dof, alpha / 2) * np.sqrt(1 + 1 / dof) * sds
-        predictor = family.link(forecast.means)
-        return family.mean(predictor - reach), family.mean(predictor + reach)
+            return self._new_y_interval(forecast, self._sds(forecast.features), alpha, exact)
+        family = FAMILIES[self._fitted_family]
+        predictor, margins = family.link(forecast.means), self.margins(forecast.features, alpha)
+        return family.mean(predictor - margins), family.mean(predictor + margins)
+
+    def margins(self, features: np.ndarray, alpha: float) -> np.ndarray:
+        """Half the width of the interval for the linear predictor, at each row of `features`."""
+        dof = max(self._dof, 1)
+        return -stdtrit(dof, alpha / 2) * np.sqrt(1 + 1 / dof) * self._sds(features)
 
     def features(self, values: np.ndarray, X: ArrayLike) -> np.ndarray:
         """The features of true covariates. A basis gets them in the kind of frame that `X` is."""
@@ -96,6 +99,11 @@ class ErrorsInVariables(NoisyRegression):
     def _predictive(self, X: ArrayLike) -> Predictive:
         names = self.error_model().names
         return self._predictive_through(self._basis(self.basis_, names, X))
+
+    def _sds(self, features: np.ndarray) -> np.ndarray:
+        """The standard errors of the linear predictor."""
+        design = np.c_[np.ones(len(features)), features]
+        return np.sqrt(np.maximum(np.vecdot(design @ self._coef_covariance, design), 0))
 
     def _mean(self, X: ArrayLike, exact: bool) -> np.ndarray:
         if exact:

@@ -23,6 +23,7 @@ from skdsmle.errors.model import ErrorModel
 from skdsmle.errors.roles import RegressionSources, as_mapping, read_error_model
 from skdsmle.errors.studies import ValidationPlan
 from skdsmle.inference import Summary
+from skdsmle.inference.sandwich import mark_unknown
 from skdsmle.inference.survey import SurveyDesign
 from skdsmle.measurement_error.base import MeasurementErrorEstimator
 from skdsmle.measurement_error.regression.combinations import check_combination
@@ -85,7 +86,7 @@ class NoisyRegression(MeasurementErrorEstimator[RegressionData]):
             f"{self._describe_rows()}{self._groups}",
             names,
             np.r_[self._constant(), self.coef_][shown],
-            self._coef_covariance[shown, shown].copy(),
+            mark_unknown(self._coef_covariance.copy(), self._is_unknown)[shown, shown],
             ["real"] * len(names),
             alpha,
             self._dof + 1,
@@ -236,13 +237,16 @@ class NoisyRegression(MeasurementErrorEstimator[RegressionData]):
         self.converged_ = bool(fit.converged and not data.is_too_separable)
         self._naive = data.in_users_units(data.at_face_value if fit.naive is None else fit.naive)
         self._coef_covariance = data.covariance_in_users_units(fit.covariance)
-        self._dof, self._groups = self._effective_rows - len(estimates), ""
+        self._is_unknown = data.is_unknown(fit.unchecked)
+        self._dof = self._n_informative(data) - len(self._constants) - len(self.coef_)
         if survey:
-            self._dof, self._groups = (
-                min(self._dof, survey.dof(self._effective_rows)),
-                survey.describe(),
-            )
+            self._dof = min(self._dof, survey.dof(data.sample.given))
+        self._groups = survey.describe() if survey else ""
         self._store_response(data, fit, float(estimates[0]))
+
+    def _n_informative(self, data: RegressionData) -> float:
+        """The number of rows that give the intervals their degrees of freedom."""
+        return self._effective_rows
 
     def _warn_of_doubts(self, data: RegressionData, fit: CoefficientFit) -> None:
         if not fit.converged and fit.n_iter >= self.max_iter:
@@ -260,6 +264,8 @@ class NoisyRegression(MeasurementErrorEstimator[RegressionData]):
             state["model_share_"] = float(not state["refine"] or state["basis_"] is not None)
             state["_dof"] = state["_effective_rows"] - len(state["coef_"]) - 1
             state["_levels"], state["_groups"] = {}, ""
+            state["_is_unknown"] = np.isinf(np.diag(covariance := state["_coef_covariance"]))
+            state["_coef_covariance"] = np.nan_to_num(covariance, posinf=0)
 
     def _covariate_position(self, column: int | str) -> int:
         place, model = super()._covariate_position(column), self.error_model()

@@ -31,6 +31,7 @@ from skdsmle.measurement_error.state import load_spread, store_spread
 # Standard errors by which y's spread must fall short, or that of counts exceed a Poisson's.
 _OVERSTATED, _OVERDISPERSED = 4.0, 3.0
 _SPREAD_ROWS = 4000  # from which y's spread about the fit is learnt
+_WIDEST_LOG_SD = 3.0  # of a fitted mean, beyond which a gamma would put all its mass at 0
 _GAUSSIAN_ONLY = (
     "error_ratio",
     "y_error_std_column",
@@ -115,8 +116,9 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_features,)
-        A text or categorical column of a frame has one for each level but its first.
+    coef_ : ndarray of shape (n_coefs,)
+        One for each covariate, or for each feature of a `basis`. Replicates count once, and a text
+        or categorical column of a frame has one for each level but its first.
     coef_names_ : ndarray of str
     intercept_ : float
     residual_variance_ : float
@@ -269,9 +271,8 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
         return super()._column_settings(header) | on_y | correlations
 
     def _other_settings(self) -> list[str]:
-        return super()._other_settings() + ["residual_variance"] * (
-            self.residual_variance is not None
-        )
+        is_fixed = self.residual_variance is not None
+        return super()._other_settings() + ["residual_variance"] * is_fixed
 
     def _learn_response(self, y: ArrayLike | None, weights: np.ndarray) -> np.ndarray:
         numbers = self._numbers(read_target(y, len(weights)))
@@ -290,10 +291,8 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
 
     def _store_response(self, data: RegressionData, fit: CoefficientFit, constant: float) -> None:
         super()._store_response(data, fit, constant)
-        scatter, (picks, weighting) = (
-            fit.scatter.scaled(data.y_unit**2),
-            data.rows.subsample(_SPREAD_ROWS),
-        )
+        scatter = fit.scatter.scaled(data.y_unit**2)
+        picks, weighting = data.rows.subsample(_SPREAD_ROWS)
         responses = self.responses(data.sample.X[picks], data.sample.X[picks, -1])
         predictive = self._predictive_through(data.basis)
         means, variances = predictive.moments(data.sample.covariates[picks], responses)
@@ -306,9 +305,8 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
             tails = Tails.unseen(is_linear=True) if responses.sides.any() else tails
         else:
             tails = Tails.of_positive(responses.y, means, variances, weighting)
-            self.overdispersed_ = (
-                overdispersion(responses.y, means, variances, weighting) > _OVERDISPERSED
-            )
+            n_errors = overdispersion(responses.y, means, variances, weighting)
+            self.overdispersed_ = n_errors > _OVERDISPERSED
         self._spread_fields = store_spread(scatter, tails)
 
     def _warn_of_doubts(self, data: RegressionData, fit: CoefficientFit) -> None:
@@ -324,7 +322,8 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
     ) -> tuple[np.ndarray, np.ndarray]:
         scatter, tails = load_spread(self._spread_fields)
         if self._fitted_family == "poisson":
-            variances = forecast.variances + forecast.means**2 * np.expm1(np.minimum(sds, 3) ** 2)
+            from_slopes = np.expm1(np.minimum(sds, _WIDEST_LOG_SD) ** 2)
+            variances = forecast.variances + forecast.means**2 * from_slopes
             return tails.interval(forecast.means, variances, alpha, np.inf)
         # Without the errors' part beside it, the scatter's own uncertainty matters.
         error = scatter.error if exact and scatter.error > 0 else 0.0

@@ -9,14 +9,15 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_consistent_length, column_or_1d
 
 from skdsmle.core.weights import check_weights
+from skdsmle.errors.model import ErrorModel
+from skdsmle.errors.small_fits import Standardiser
 from skdsmle.measurement_error import DSErrorsInVariables, DSErrorsInVariablesClassifier
-from skdsmle.measurement_error.regression.predictions import Forecast
 from skdsmle.plot.covariates import find_covariate
 from skdsmle.plot.display import Artist, Axes, Display, label_axes
 from skdsmle.plot.inputs import Column, Fitted
 from skdsmle.plot.marks import draw_rows, some_rows
 
-_MOST_BARS = 100
+_MOST_BARS, _N_LEVELS = 100, 200
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -24,7 +25,8 @@ class CorrectionDisplay(Display):
     """The naive and the corrected regression on one covariate, over rows with error bars.
 
     Other covariates and any offset are held at their means, and a Gaussian or Poisson y is moved
-    to those means along the corrected fit. Bars reach one sd each way, on at most 100 rows.
+    to those means along the corrected fit. Bars reach one sd each way, on at most 100 rows. A
+    covariate with a reference is drawn in the reference's units, without its systematic error.
 
     Parameters
     ----------
@@ -99,27 +101,24 @@ class CorrectionDisplay(Display):
         weights, responses = check_weights(sample_weight, len(data)), model.responses(data)
         response, response_name = _response(model, y)
         family, offsets, summary = responses.family, responses.offsets, model.summary(alpha)
-        values = model.error_model().true_values(data)
-        variances = np.zeros_like(values)
+        values, variances = read.values, np.zeros_like(read.values)
         variances[:, read.noisy] = np.diagonal(read.errors)
 
         def design(covariates: np.ndarray) -> np.ndarray:
             features = model.features(covariates, rows)
             return np.c_[np.ones(len(features)), features]
 
-        def design_along(levels: np.ndarray) -> np.ndarray:
+        def at_means(levels: np.ndarray) -> np.ndarray:
             covariates = np.tile(np.average(values, axis=0, weights=weights), (len(levels), 1))
             covariates[:, place] = levels
-            return design(covariates)
+            return covariates
 
-        observed = values[:, place]
-        offset = np.average(offsets, weights=weights)
-        shifts = (design_along(observed) - design(values)) @ summary.estimate + offset - offsets
-        grid = np.linspace(observed[weights > 0].min(), observed[weights > 0].max(), 200)
-        along = design_along(grid)
-        predictor = along @ summary.estimate + offset
-        sds = Forecast(predictor, 0 * grid, along[:, 1:]).predictor_sds(summary.covariance)
-        reach = sds * (summary.upper[0] - summary.estimate[0]) / (summary.std_error[0] or 1)
+        observed, offset = values[:, place], np.average(offsets, weights=weights)
+        shifts = (design(at_means(observed)) - design(values)) @ summary.estimate + offset - offsets
+        grid = np.linspace(observed[weights > 0].min(), observed[weights > 0].max(), _N_LEVELS)
+        along = design(at_means(grid))
+        predictor, reach = along @ summary.estimate + offset, model.margins(along[:, 1:], alpha)
+        at_face_value = design(_face_values(model.error_model(), data, at_means(grid)))
         if not family.is_penalised:
             response = response + shifts if family.is_linear else response * np.exp(shifts)
         if values.shape[1] > 1:
@@ -129,7 +128,7 @@ class CorrectionDisplay(Display):
             error_sds=np.sqrt(np.c_[variances[:, place], responses.variances]),
             sample_weight=weights,
             grid=grid,
-            naive=family.mean(along @ summary.naive + offset),
+            naive=family.mean(at_face_value @ summary.naive + offset),
             corrected=family.mean(predictor),
             lower=family.mean(predictor - reach),
             upper=family.mean(predictor + reach),
@@ -157,6 +156,14 @@ class CorrectionDisplay(Display):
         )
         label_axes(ax, *self.names)
         return [self.line_]
+
+
+def _face_values(model: ErrorModel, data: np.ndarray, covariates: np.ndarray) -> np.ndarray:
+    """The measurements that give these covariates, once any systematic error is taken out."""
+    values = model.read(model.as_measured(data)).values
+    standardiser = Standardiser.of(values, np.ones(len(data)))
+    slopes = np.linalg.lstsq(standardiser.design(values), model.face_values(data) - values)[0]
+    return covariates + standardiser.design(covariates) @ slopes
 
 
 def _response(model: BaseEstimator, y: ArrayLike) -> tuple[np.ndarray, str]:

@@ -15,6 +15,7 @@ from skdsmle.core.weights import Weights
 from skdsmle.inference import Summary
 from skdsmle.inference.summary import check_alpha
 from skdsmle.inference.survey import SurveyDesign
+from skdsmle.measurement_error.regression_base import NoisyRegression
 from skdsmle.mixture.labels import AnyMixture, named_parameters
 from skdsmle.model_selection import BandwidthSearch
 from skdsmle.model_selection.pipelines import take_rows, unwrap
@@ -127,7 +128,8 @@ def bootstrap(
     if isinstance(innermost(fitted), SurveyModel):
         regression, rows = unwrap(fitted, X)
         survey = regression.survey_design(rows)
-    task = partial(_resample, trial, X, y, weights, survey)
+    first_levels = _first_levels(fitted) if statistic is None else None
+    task = partial(_resample, trial, X, y, weights, survey, first_levels)
     record = Record.from_outcomes(run_all(task, seed, n_resamples, n_jobs, verbose, UNFINISHED))
     record.warn_of_failures(type(estimator).__name__)
     columns = dict(zip(record.names, record.estimates.T, strict=True))
@@ -157,6 +159,7 @@ def _resample(
     y: Any,
     weights: Weights,
     survey: SurveyDesign | None,
+    first_levels: list[str] | None,
     rng: np.random.Generator,
     seed: int,
 ) -> Outcome:
@@ -174,7 +177,17 @@ def _resample(
     }
     if studies:
         trial = replace(trial, estimator=clone(trial.estimator).set_params(**studies))
-    return trial.attempt(seed, *data)[0]
+    outcome, fitted = trial.attempt(seed, *data)
+    if first_levels and fitted is not None and _first_levels(fitted) != first_levels:
+        return Outcome(None, error=f"The resample lacks one of the first levels {first_levels}.")
+    return outcome
+
+
+def _first_levels(fitted: BaseEstimator) -> list[str]:
+    """Those that a regression codes its text against. Others give its names another meaning."""
+    model = innermost(fitted)
+    levels = model.error_model().levels if isinstance(model, NoisyRegression) else {}
+    return [level for own in levels.values() for level in own[:1]]
 
 
 def _drawn(

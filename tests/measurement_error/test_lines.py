@@ -117,6 +117,23 @@ def test_limits_with_a_noisy_skewed_covariate():
     assert 0.1 < lower < 0.25 < upper < 0.4
 
 
+def test_a_level_that_has_only_limits_is_refused():
+    rng = np.random.default_rng(0)
+    true, is_faint = rng.normal(size=100), np.arange(100) < 10
+    X = np.c_[rng.normal(true, 0.5), is_faint, ~is_faint]
+    with pytest.raises(ValueError, match=r"slopes of \['x1'\], as when a level has only limits"):
+        DSErrorsInVariables(error_variance={0: 0.25}, y_observed_column=2).fit(X, rng.normal(true))
+
+
+def test_a_few_residuals_that_are_alike_do_not_show_the_errors_to_be_too_large():
+    """Their variance is 0.6 of the stated one, which is common among 12 normal rows."""
+    x = np.arange(12.0)
+    X, y = np.c_[x, np.full(12, 0.01), np.ones(12)], x + 0.7 * np.tile([1, -1, -1, 1], 3)
+    assert DSErrorsInVariables(**BY_ROW).fit(X, y).residual_variance_ == 0
+    with pytest.warns(UserWarning, match="closer to the fit"):
+        DSErrorsInVariables(**BY_ROW).fit(X, y, sample_weight=np.full(12, 30))
+
+
 def test_without_error_the_scatters_interval_is_the_chi_squares():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(400, 1))

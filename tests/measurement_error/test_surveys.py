@@ -6,10 +6,13 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
+from sklearn.exceptions import FitFailedWarning
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from skdsmle import DSErrorsInVariables, DSErrorsInVariablesClassifier, bootstrap
+from skdsmle.core.weights import Weights
+from skdsmle.inference.survey import SurveyDesign
 
 RNG = np.random.default_rng(0)
 SITES = np.arange(1200) % 24
@@ -157,3 +160,36 @@ def test_new_rows_may_have_new_clusters_but_no_new_level():
     assert_allclose(model.predict(FRAME.assign(site="elsewhere")), model.predict(FRAME))
     with pytest.raises(ValueError, match="'diet' of X has the level 'keto'"):
         model.predict(FRAME.assign(diet="keto"))
+
+
+def test_a_level_may_be_called_none_but_a_missing_date_is_no_cluster():
+    X = FRAME[["w"]].assign(exercise=FRAME.diet.replace("vegan", "None"))
+    assert "exercise[fish]" in DSErrorsInVariables(**NOISY).fit(X, Y).coef_names_
+    X = FRAME[["w"]].assign(day=pd.Series(pd.to_datetime(SITES, unit="D"))[1:])
+    with pytest.raises(ValueError, match="'day' contains NaN"):
+        DSErrorsInVariables(cluster_column="day", **NOISY).fit(X, Y)
+
+
+def test_a_first_level_with_one_row_leaves_the_others_intervals():
+    X, model = FRAME[["w", "diet"]], DSErrorsInVariables(**NOISY)
+    expected = model.fit(X[1:], Y[1:]).predict_interval(X[1:9], exact=True, mean=True)
+    model.fit(X.assign(diet=["atkins", *X.diet[1:]]), Y)
+    assert np.isinf(model.summary().std_error[0])
+    assert_allclose(model.predict_interval(X[1:9], exact=True, mean=True), expected, atol=1e-3)
+
+
+def test_a_resample_without_the_first_level_is_not_coded_against_another():
+    X = FRAME[["w", "diet"]][:100].assign(diet=["atkins", *FRAME.diet[1:100]])
+    y, model = Y[:100] + 50 * (X.diet != "atkins"), DSErrorsInVariables(**NOISY)
+    with pytest.warns(FitFailedWarning, match=r"lacks one of the first levels \['atkins'\]"):
+        resampled = bootstrap(model, X, y, n_resamples=8, verbose=False)
+    assert resampled.estimates[~resampled.failed, 2:].min() > 40
+
+
+def test_a_unit_alone_in_its_stratum_still_varies_and_costs_no_freedom():
+    design, rng = SurveyDesign.of(SITES, SITES), np.random.default_rng(0)
+    values, weights = Y - Y.mean(), Weights.frequencies(np.ones(1200))
+    totals = [design.resampled(np.ones(1200), rng) @ values for _ in range(500)]
+    assert_allclose(np.var(totals), design.covariance(values[None], weights), rtol=0.2)
+    assert design.dof(weights) == 23
+    assert SurveyDesign.of(np.arange(1200), None).dof(weights) == 1199

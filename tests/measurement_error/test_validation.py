@@ -168,6 +168,16 @@ def test_labels_may_be_text_and_predictions_mix_the_two_values():
     assert_allclose(model.predict(words)[600:], expected[600:], rtol=1e-3)
 
 
+def test_gaps_do_not_make_a_references_levels_other_than_its_measurements():
+    rng = np.random.default_rng(0)
+    X = labelled(300, rng)
+    y, model = rng.normal(X.gold), DSErrorsInVariables(**GOLD)
+    X = X.assign(w=X.w.astype(int), gold=X.gold[:100])
+    expected = model.fit(X, y).coef_
+    for columns in [["w"], ["w", "gold"]]:
+        assert_allclose(model.fit(X.astype(dict.fromkeys(columns, "category")), y).coef_, expected)
+
+
 def test_a_perfect_test_changes_nothing():
     rng = np.random.default_rng(0)
     X = labelled(1000, rng).eval("w = gold")

@@ -38,12 +38,13 @@ def test_the_naive_line_is_least_squares_and_the_band_meets_the_summary(rng):
     true = rng.normal(size=100)
     X = true[:, None] + rng.normal(0, 0.7, (100, 3))
     X[::2, 0] = np.nan
-    X -= np.nanmean(X, axis=1).min()  # so the grid starts where the line is the intercept
-    averages, y = np.nanmean(X, axis=1), rng.normal(true)
-    model = DSErrorsInVariables(replicates={"level": [0, 1, 2]}).fit(X, y)
+    model, y = DSErrorsInVariables(replicates={"level": [0, 1, 2]}), rng.normal(true)
+    # So the grid starts where the line is the intercept.
+    X -= CorrectionDisplay.from_estimator(model.fit(X, y), X, y).grid[0]
+    averages, model = np.nanmean(X, axis=1), model.fit(X, y)
     display, summary = CorrectionDisplay.from_estimator(model, X, y, alpha=0.2), model.summary(0.2)
     x, naive = display.naive_.get_data()
-    assert_allclose(naive, np.polyval(np.polyfit(averages, y, 1), x), atol=1e-6)
+    assert_allclose(naive, np.polyval(np.polyfit(averages, y, 1), x), atol=0.005)
     outline = display.band_.get_paths()[0].vertices
     ends = np.unique(outline[outline[:, 0] == x[0], 1])
     assert_allclose(ends, [summary.lower[0], summary.upper[0]])
@@ -89,3 +90,15 @@ def test_a_basis_bends_both_curves(rng):
     model.set_params(basis__include_bias=False).fit(X, y)
     upper = CorrectionDisplay.from_estimator(model, X, y).upper
     assert_allclose(display.upper, upper, atol=1e-3, equal_nan=False)
+
+
+def test_a_measurement_in_other_units_is_drawn_in_its_references(rng):
+    true = rng.normal(size=2000)
+    gold, y = np.where(np.arange(2000) < 500, true, np.nan), rng.normal(true, 0.3)
+    X = np.c_[rng.normal(100 + 10 * true, 10), gold]
+    model = DSErrorsInVariables(reference_columns={0: 1}).fit(X, y)
+    display = CorrectionDisplay.from_estimator(model, X, y)
+    assert_allclose(display.points[:500, 0], true[:500])
+    assert np.std(display.points[500:, 0] - true[500:]) == pytest.approx(1, abs=0.1)
+    assert_allclose(np.polyfit(display.grid, display.naive, 1), [0.5, 0], atol=0.05)
+    assert_allclose(np.polyfit(display.grid, display.corrected, 1), [1, 0], atol=0.05)

@@ -26,6 +26,8 @@ from skdsmle.measurement_error.regression.rows import Regressors
 _MAX_STEPS = 200
 _SETTLED_HAZARD = 1e-5  # a Newton step in its log, after which the square of that is left
 _SETTLED_AVERAGE = 1e-6  # of the first term of a series
+_LONGEST_STEP = 1.0  # in a log exposure
+_ARRAYS_PER_TERM = 4  # that a block of rows holds at once
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,8 @@ class Risks:
         """The design's mean given each row."""
         rows = self.rows
         moves = [self.deviations(axis) for axis in np.eye(len(rows.points))[: rows.n_noisy]]
-        return rows.design + rows.lift[:, : rows.n_noisy] @ [
-            own.average(own.means) for own in moves
-        ]
+        means = [own.average(own.means) for own in moves]
+        return rows.design + rows.lift[:, : rows.n_noisy] @ means
 
 
 @dataclass(frozen=True)
@@ -106,8 +107,24 @@ class Profile:
 
 
 @dataclass(frozen=True)
+class Evaluation:
+    """The profile at some coefficients, and the design less what its baseline takes up.
+
+    `risk_ratios` is each row's risk given its outcome, over its risk at the design's mean.
+    """
+
+    coefficients: np.ndarray
+    profile: Profile
+    centred: np.ndarray
+    risk_ratios: np.ndarray
+
+
+@dataclass(frozen=True)
 class HazardEquations(Equations):
-    """The baseline takes the place of the intercept, which one equation holds at zero."""
+    """The baseline takes the place of the intercept, which one equation holds at zero.
+
+    An evaluation is costly. So the latest is kept, to be used again or as the next one's start.
+    """
 
     rows: Regressors
     precisions: np.ndarray
@@ -115,17 +132,14 @@ class HazardEquations(Equations):
     blocks: list[tuple[slice, Risks]]
     design: np.ndarray
     n_threads: int
-    # The last point, whose baseline is the start for the next.
-    _last: dict[str, tuple] = field(default_factory=dict, init=False)
+    _latest: list[Evaluation] = field(default_factory=list, init=False)
 
     @classmethod
     def about(
         cls, rows: Regressors, sets: RiskSets, mixture: Mixture, n_threads: int
     ) -> "HazardEquations":
-        n_terms = len(mixture) * (len(rows.hidden.shares) if rows.hidden else 1)
-        blocks = [
-            (own, Risks.under(mixture, rows[own], 1.0)) for own in slices(len(rows), 4 * n_terms)
-        ]
+        width = _ARRAYS_PER_TERM * len(mixture) * (len(rows.hidden.shares) if rows.hidden else 1)
+        blocks = [(own, Risks.under(mixture, rows[own], 1.0)) for own in slices(len(rows), width)]
         design = np.hstack([risks.design for _, risks in blocks])
         return cls(rows, np.ones(len(rows)), sets, blocks, design, n_threads)
 
@@ -135,64 +149,67 @@ class HazardEquations(Equations):
         return replace(self, blocks=blocks)
 
     def terms(self, coefficients: np.ndarray) -> np.ndarray:
-        profile, centred = self.at(coefficients)
-        answered = self.design - profile.passed_on * centred
-        at_end = np.array([profile.baseline.at_end(row) for row in answered])
-        return self.sets.events * (self.design - at_end) - profile.expected * centred
+        at = self.at(coefficients)
+        answered = self.design - at.profile.passed_on * at.centred
+        at_end = np.array([at.profile.baseline.at_end(row) for row in answered])
+        return self.sets.events * (self.design - at_end) - at.profile.expected * at.centred
 
     def row_slopes(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        profile, centred = self.at(coefficients)
-        return centred * (profile.expected * (1 - profile.passed_on)), centred
+        at = self.at(coefficients)
+        return at.centred * (at.profile.expected * (1 - at.profile.passed_on)), at.centred
 
-    def at(self, coefficients: np.ndarray) -> tuple[Profile, np.ndarray]:
-        """The profile, and the design less what the baseline takes up of it."""
-        known, profile, centred = self._last.get("point", (None, None, None))
-        if not np.array_equal(known, coefficients):
-            profile = self._profile(coefficients, profile)
-            centred = np.array(
-                [0 * self.design[0], *(row - profile.centre(row) for row in self.design[1:])]
-            )
-            self._last["point"] = coefficients, profile, centred
-        return profile, centred
+    def at(self, coefficients: np.ndarray) -> Evaluation:
+        if not self._latest:
+            self._latest.append(self._evaluate(coefficients, 1.0))
+        elif not np.array_equal(self._latest[0].coefficients, coefficients):
+            self._latest[0] = self._evaluate(coefficients, self._latest[0].risk_ratios)
+        return self._latest[0]
 
     def predictor(self, coefficients: np.ndarray) -> np.ndarray:
         return coefficients[1:] @ self.design[1:] + self.rows.responses.offsets
 
     def _parts(self, coefficients: np.ndarray) -> Iterable[Linearisation]:
-        (profile, centred), rows = self.at(coefficients), self.rows
-        left, weighted = self.row_slopes(coefficients)[0], centred * rows.weights
-        totals = self.design @ (rows.weights * (self.sets.events - profile.expected))
-        jacobian = left * rows.weights @ self.design.T
-        information, predictor, slopes = (
-            jacobian.copy(),
-            self.predictor(coefficients),
-            coefficients @ rows.lift,
-        )
-        if self.blocks[0][1].kept:
-            at = self._expected(predictor, slopes, profile.exposures)[0]
-            for axis, lift in zip(np.eye(len(slopes))[: rows.n_noisy], rows.lift.T, strict=False):
-                nudged = self._expected(predictor, slopes + NUDGE * axis, profile.exposures)[0]
-                jacobian += np.outer(weighted @ (nudged - at) / NUDGE, lift)
+        at, weights = self.at(coefficients), self.rows.weights
+        totals = self.design @ (weights * (self.sets.events - at.profile.expected))
+        information = self.row_slopes(coefficients)[0] * weights @ self.design.T
+        jacobian = information + self._through_spread(at)
         n_events = self.sets.sizes.sum()
         for matrix in [jacobian, information]:
             matrix[:, 0], matrix[0, 0] = 0, n_events
         totals[0] = -n_events * coefficients[0]
         yield Linearisation(totals, jacobian, information)
 
-    def _profile(self, coefficients: np.ndarray, start: Profile | None) -> Profile:
-        """Newton's method on the log exposures."""
-        predictor, slopes = self.predictor(coefficients), coefficients @ self.rows.lift
+    def _through_spread(self, at: Evaluation) -> np.ndarray | float:
+        """The Jacobian's part that comes from the slopes' widening each row's uncertainty."""
+        if not any(risks.kept for _, risks in self.blocks):
+            return 0.0
+        rows, predictor = self.rows, self.predictor(at.coefficients)
+        slopes = at.coefficients @ rows.lift
+        steps = NUDGE * np.eye(rows.n_noisy, len(slopes))
+        expected, *moved = (
+            self._expected(predictor, own, at.profile.exposures)[0]
+            for own in [slopes, *(slopes + steps)]
+        )
+        derivatives = (np.array(moved) - expected) / NUDGE
+        return at.centred * rows.weights @ derivatives.T @ rows.lift[:, : rows.n_noisy].T
+
+    def _evaluate(self, coefficients: np.ndarray, risk_ratios: np.ndarray | float) -> Evaluation:
+        predictor = self.predictor(coefficients)
         risks = self.rows.responses.family.mean(predictor)
-        if start is not None and self.blocks[0][1].kept:
-            risks *= start.baseline.risks / self._last["risks"][0]
-        self._last["risks"] = (self.rows.responses.family.mean(predictor),)
-        exposures = self.sets.baseline(risks).exposures()
+        start = self.sets.baseline(risks * risk_ratios).exposures()
+        profile = self._profile(predictor, coefficients @ self.rows.lift, start)
+        centred = [0 * self.design[0], *(row - profile.centre(row) for row in self.design[1:])]
+        return Evaluation(coefficients, profile, np.array(centred), profile.baseline.risks / risks)
+
+    def _profile(self, predictor: np.ndarray, slopes: np.ndarray, exposures: np.ndarray) -> Profile:
+        """Newton's method on the log exposures."""
         for _ in range(_MAX_STEPS):
             expected, rates = self._expected(predictor, slopes, exposures)
             baseline = self.sets.baseline(expected / exposures)
             passed_on = np.clip(1 - rates / expected, 0, 1)
             profile = Profile(baseline, baseline.exposures(), expected, passed_on)
-            step = np.clip(profile.fed_back(np.log(profile.exposures / exposures)), -1, 1)
+            step = profile.fed_back(np.log(profile.exposures / exposures))
+            step = np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)
             exposures = exposures * np.exp(step)
             if np.abs(step).max() < _SETTLED_HAZARD:
                 break

@@ -10,7 +10,7 @@ from scipy.special import ndtr
 
 from skdsmle.errors.model import Covariates
 from skdsmle.errors.source import Uncertainty
-from skdsmle.inference.sandwich import NUDGE, mark_unknown
+from skdsmle.inference.sandwich import NUDGE
 from skdsmle.inference.survey import SurveyDesign
 from skdsmle.measurement_error.observed import ObservedRows
 from skdsmle.measurement_error.reduction import Reduction
@@ -21,9 +21,8 @@ from skdsmle.measurement_error.regression.rows import Penalty, Regressors, Respo
 from skdsmle.smoothing.kernel import Scale
 
 _NOTICEABLE = 1e-4  # a change in the predictor, over one sd of a feature
-_MISSING_CROSSINGS = (
-    4.0  # rows that errors should carry over the boundary; none do in 2% of samples
-)
+# Rows that errors should carry over the boundary, of which none do in 2% of samples.
+_MISSING_CROSSINGS = 4.0
 
 # The rows with an estimated quantity nudged, and that quantity's uncertainty.
 Perturbation = tuple[Regressors, Uncertainty]
@@ -95,16 +94,23 @@ class RegressionData:
     def naive(self) -> OrdinaryFit:
         return fit_ordinary(replace(self.rows, penalty=Penalty()))
 
-    @cached_property
-    def is_unknown(self) -> np.ndarray:
+    def is_unknown(self, unchecked: np.ndarray | None) -> np.ndarray:
         """Whether the data leave the intercept, and each slope, with no standard error.
 
-        That is so for a feature that was left out, and where the ordinary fit has no residuals.
+        That is so for a feature that was left out, where the ordinary fit has no residuals, and
+        along any further `unchecked` directions.
         """
-        to_features = self.whitening.to_features
-        changes = np.abs(to_features @ self.naive.unchecked_directions(self.rows))
-        is_moved = changes.max(axis=1, initial=0) * np.r_[1, self.whitening.sds] > _NOTICEABLE
-        return is_moved | ~to_features.any(axis=1)
+        is_unknown = self.is_moved(self._unchecked) | ~self.whitening.to_features.any(axis=1)
+        return is_unknown if unchecked is None else is_unknown | self.is_moved(unchecked)
+
+    def is_moved(self, directions: np.ndarray) -> np.ndarray:
+        """Whether any of these changes in the coefficients moves the intercept, and each slope."""
+        changes = np.abs(self.whitening.to_features @ directions)
+        return changes.max(axis=1, initial=0) * np.r_[1, self.whitening.sds] > _NOTICEABLE
+
+    @cached_property
+    def _unchecked(self) -> np.ndarray:
+        return self.naive.unchecked_directions(self.rows)
 
     @cached_property
     def face_rows(self) -> Regressors:
@@ -157,7 +163,7 @@ class RegressionData:
 
     def covariance_in_users_units(self, covariance: np.ndarray) -> np.ndarray:
         jacobian = self.y_unit * self.whitening.to_features
-        return mark_unknown(jacobian @ covariance @ jacobian.T, self.is_unknown)
+        return jacobian @ covariance @ jacobian.T
 
     def error_perturbations(self) -> Iterator[Perturbation]:
         """One for each quantity of the error model that was estimated."""

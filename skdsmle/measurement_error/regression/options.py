@@ -32,6 +32,7 @@ class CoefficientFit:
     `model_share` is how far the coefficients lean on a model for the true covariates.
     `excess_spread` is that of a Gaussian y beyond what the errors explain, in standard errors.
     `naive` holds the uncorrected coefficients, unless they are those of the ordinary fit.
+    `unchecked` has columns along which only this kind of fit can tell that the data say nothing.
     """
 
     coefficients: np.ndarray
@@ -42,6 +43,7 @@ class CoefficientFit:
     model_share: float
     excess_spread: float = 0.0
     naive: np.ndarray | None = None
+    unchecked: np.ndarray | None = None
 
     @classmethod
     def of(cls, solution: Solution[Root], covariance: np.ndarray, model_share: float) -> Self:

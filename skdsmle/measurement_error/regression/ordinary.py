@@ -37,19 +37,23 @@ class OrdinaryFit:
         through one row, as for a level with no other. Each moves a predictor by about 1.
         """
         directions, family = [], rows.responses.family
-        if not family.is_linear and np.abs(self.last_step @ rows.design).max() > _STILL_MOVING:
-            directions.append(self.last_step[:, None])
+        if not family.is_linear:
+            directions.append(runaway_directions(self.last_step, rows))
         inverse = ridged_inverse(self.information)
         for block in slices(len(rows), len(inverse)):
             own = rows[block]
             changes = inverse @ own.design
             reaches = np.einsum("ai,ai->i", changes, own.design)
-            slopes = family.mean_slope(
-                family.mean(own.predictor(self.coefficients - self.last_step))
-            )
-            alone = reaches * slopes * own.weighting.squares > _FITTED_EXACTLY * own.weights
+            means = family.mean(own.predictor(self.coefficients - self.last_step))
+            leverages = reaches * family.mean_slope(means) * own.weighting.squares / own.weights
+            alone = leverages > _FITTED_EXACTLY
             directions.append(changes[:, alone] / reaches[alone])
         return np.hstack(directions)
+
+
+def runaway_directions(last_step: np.ndarray, rows: Regressors) -> np.ndarray:
+    """A settled fit's last step as a column, if it still moves some row. Else no column."""
+    return last_step[:, None][:, : int(np.abs(last_step @ rows.design).max() > _STILL_MOVING)]
 
 
 def ridged_inverse(matrix: np.ndarray) -> np.ndarray:

@@ -30,18 +30,6 @@ class Forecast:
     variances: np.ndarray
     features: np.ndarray
 
-    def predictor_sds(self, covariance: np.ndarray) -> np.ndarray:
-        """The standard errors of the predictor. `covariance` is that of all the coefficients.
-
-        One with an infinite error is left out. It is redundant, or bears on a rare level alone.
-        """
-        design, kept = (
-            np.c_[np.ones(len(self.means)), self.features],
-            np.isfinite(np.diag(covariance)),
-        )
-        variances = np.vecdot(design[:, kept] @ covariance[np.ix_(kept, kept)], design[:, kept])
-        return np.sqrt(np.maximum(variances, 0)) if kept[0] else np.full(len(design), np.inf)
-
 
 @dataclass(frozen=True)
 class Predictive:
@@ -133,10 +121,8 @@ class Predictive:
             constants = self.intercept + known.offsets
             if self.basis is None:
                 blurred = blurred_errors(errors, self.smoothing, n_noisy)
-                marginal, slopes = (
-                    Marginal.of(self.mixture, points, blurred),
-                    self.slopes @ reduction.lift,
-                )
+                marginal = Marginal.of(self.mixture, points, blurred)
+                slopes = self.slopes @ reduction.lift
                 observed, hidden = own.values @ self.slopes + constants, reduction.hidden(own)
                 terms = PredictorMixture.of(marginal, observed, slopes, errors, hidden, known)
                 yield block, terms, np.zeros((1, 1))

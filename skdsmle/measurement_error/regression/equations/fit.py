@@ -66,9 +66,7 @@ def _linear(data: RegressionData, options: FitOptions) -> CoefficientFit:
 
     squares, known = squared_residuals(rows, coefficients)
     variance = scatter_variance(squares, known, rows.weights)
-    sandwich = excess_spread(data, coefficients, variance, inverse_variances(known, variance) ** 2)[
-        1
-    ]
+    _, sandwich = excess_spread(data, coefficients, inverse_variances(known, variance) ** 2)
     return CoefficientFit(
         coefficients,
         data.covariance(_influences(data, root, equations)),
@@ -100,8 +98,12 @@ def _orthogonal(data: RegressionData, scatter: float, options: FitOptions) -> Co
 def _excess_errors(
     data: RegressionData, coefficients: np.ndarray, scatter: float, precisions: np.ndarray
 ) -> float:
-    excess, variance = excess_spread(data, coefficients, scatter, precisions)
-    return excess / np.sqrt(variance + 1e-300)
+    """In standard errors, for which the residuals' fourth moment is at least a normal's."""
+    excess, sandwich = excess_spread(data, coefficients, precisions)
+    rows, variances = data.rows, squared_residuals(data.rows, coefficients)[1] + scatter
+    shares = precisions / (rows.weights @ precisions)
+    normal = 2 * rows.weighting.squares @ (shares * variances) ** 2
+    return (excess - scatter) / np.sqrt(max(sandwich, normal) + 1e-300)
 
 
 def _curved(data: RegressionData, options: FitOptions) -> CoefficientFit:

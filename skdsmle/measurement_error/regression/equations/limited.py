@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import null_space
 from scipy.optimize import approx_fprime, root
 
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.distributions.noisy import Marginal
 from skdsmle.inference.sandwich import NUDGE
 from skdsmle.measurement_error.regression.calibration import Calibration
+from skdsmle.measurement_error.regression.data import RegressionData
 from skdsmle.measurement_error.regression.equations.corrected import CorrectedEquations
 from skdsmle.measurement_error.regression.equations.linear_mean import squared_residuals
 from skdsmle.measurement_error.regression.equations.precisions import inverse_variances
@@ -27,6 +29,7 @@ from skdsmle.measurement_error.regression.scatter import Scatter
 
 _REWEIGHTINGS = 3  # the weights need only be roughly right
 _SOLVED = 1e-6  # a mean term, for a standardised y
+_DEPENDENT = 1e-11  # eigenvalues of a moment matrix that are rounding
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,7 @@ class LimitedEquations:
 
 def fit_limited(covariates: FittedCovariates, options: FitOptions) -> CoefficientFit:
     data, fixed = covariates.data, options.residual_variance
+    _refuse_unseen(data)
     rows, total = data.rows, data.rows.weighting.total
     reliabilities = Calibration.of(rows).reliabilities(rows.n_noisy)
     parameters = np.r_[data.naive.coefficients, data.naive.dispersion(rows)]
@@ -99,3 +103,15 @@ def fit_limited(covariates: FittedCovariates, options: FitOptions) -> Coefficien
     )
     converged = np.abs(solution.fun).max() < _SOLVED
     return CoefficientFit(parameters[:-1], covariance[:-1, :-1], scatter, 1, converged, 0.0)
+
+
+def _refuse_unseen(data: RegressionData) -> None:
+    """Limits bound a slope on one side only, so the exact rows must determine every one."""
+    design = data.design[:, data.responses.sides == 0]
+    is_unseen = data.is_moved(null_space(design @ design.T, rcond=_DEPENDENT))[1:]
+    if is_unseen.any():
+        raise ValueError(
+            "The rows whose y is exact, by y_observed_column, say nothing of the slopes of "
+            f"{np.array(data.names)[is_unseen].tolist()}, as when a level has only limits. Merge "
+            "that level with another, or leave the covariate out."
+        )

@@ -43,9 +43,9 @@ def squared_residuals(rows: Regressors, coefficients: np.ndarray) -> tuple[np.nd
 
 
 def excess_spread(
-    data: RegressionData, coefficients: np.ndarray, scatter: float, precisions: np.ndarray
+    data: RegressionData, coefficients: np.ndarray, precisions: np.ndarray
 ) -> tuple[float, float]:
-    """The weighted mean by which squared residuals exceed what is known and `scatter`.
+    """The weighted mean by which squared residuals exceed what is known.
 
     Also return its variance. It is stationary in the coefficients, whose errors so do not count.
     """
@@ -57,7 +57,7 @@ def excess_spread(
     for nudged, uncertainty in data.error_perturbations():
         changes = np.subtract(*squared_residuals(nudged, coefficients)) - excesses
         influences.add(np.atleast_1d(rows.weights * precisions @ changes), uncertainty)
-    return float(mean - scatter), data.covariance(influences).item()
+    return float(mean), data.covariance(influences).item()
 
 
 def _solve(rows: Regressors, precisions: np.ndarray, n_threads: int) -> tuple[Root, float]:
@@ -86,6 +86,5 @@ def _solve(rows: Regressors, precisions: np.ndarray, n_threads: int) -> tuple[Ro
     jacobian = information - factor * noise[:size, :size]
     coefficients = np.linalg.solve(jacobian, (moments - factor * noise)[:size, size])
     equations = CorrectedEquations(rows.with_errors_scaled(factor), precisions, 0.0, n_threads)
-    return Root(
-        equations, coefficients, Linearisation(0 * coefficients, jacobian, information)
-    ), factor
+    at_root = Linearisation(0 * coefficients, jacobian, information)
+    return Root(equations, coefficients, at_root), factor
