@@ -1,16 +1,20 @@
 """A covariate with two true values, of which a row's measurement gives only the chances."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, logit
 
+from skdsmle.core.weights import Weights
 from skdsmle.errors.hidden import Hidden
 from skdsmle.errors.small_fits import Chances
+from skdsmle.errors.source import Uncertainty
 from skdsmle.errors.validation import Estimate, Study, Validated
 from skdsmle.inference.sandwich import NUDGE
 
 _PRIOR_ROWS = 0.1  # of each kind, so that a test that never erred in a study still may
+_UNSEEN_ERRORS = 1.0  # wrong labels that a sub-study may lack by chance, as one sd
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,23 @@ class Misclassification(Validated):
         chances = np.where(np.isnan(true), expit(self._combined(X)[:, 0]), true == self.levels[1])
         moves = self.levels[:, None] - self.values(X).T
         return Hidden(np.zeros((1, 1)), moves[None], np.array([1 - chances, chances]))
+
+    def perturbations(
+        self, X: np.ndarray, weighting: Weights
+    ) -> Iterator[tuple["Misclassification", Uncertainty]]:
+        """Rows that are all labelled rightly have no influence, yet the next might not be."""
+        yield from super().perturbations(X, weighting)
+        if not self.separate:
+            own = self._study(X, weighting.values)
+            (predictors, design), kept = self._predictors(own), own.validated > 0
+            is_one, weights = own.true[kept, 0] == self.levels[1], own.validated[kept]
+            with_errors = Chances.seen(
+                np.tile(design[kept], (2, 1)),
+                np.r_[is_one, ~is_one],
+                np.r_[weights, weights * _UNSEEN_ERRORS / weights.sum()],
+            )
+            coefficients = predictors.on_raw_columns(with_errors.fit()[:, None])
+            yield replace(self, coefficients=coefficients), Uncertainty(outside=1.0)
 
     def _estimate(self, own: Study) -> Estimate["Misclassification"]:
         predictors, design = self._predictors(own)

@@ -144,6 +144,9 @@ class ErrorModel:
                 sources = [nudged if each is source else each for each in self.sources]
                 yield replace(self, sources=sources), uncertainty
 
+    def dof(self, X: np.ndarray, weighting: Weights) -> float:
+        return min(source.dof(X, weighting) for source in self.sources)
+
     def variance_trend(self, X: np.ndarray, weighting: Weights) -> float:
         return max(source.variance_trend(X, weighting) for source in self.sources)
 

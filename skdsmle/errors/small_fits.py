@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.special import expit
 
+from skdsmle.inference.sandwich import MOST_LEVERAGE
 from skdsmle.solvers.quasi_newton import maximise
 
 # The precision of a prior on standardised log odds, which keeps them finite for a perfect test.
@@ -57,7 +58,8 @@ class LeastSquares:
         residuals = (targets - design @ coefficients).T * (weights > 0) / np.sqrt(share)
         products = residuals[:, None] * residuals
         covariance = products @ weights / weights.sum()
-        on_coefficients = (inverse @ design.T)[:, None] * residuals
+        changes = inverse @ design.T
+        on_coefficients = _left_out(changes, design, weights)[:, None] * residuals * np.sqrt(share)
         on_covariance = (products - covariance[..., None]) * (weights > 0) / weights.sum()
         influences = np.vstack(
             [on_coefficients.reshape(-1, len(weights)), on_covariance.reshape(-1, len(weights))]
@@ -102,15 +104,19 @@ class Chances:
 
     def information(self, coefficients: np.ndarray) -> np.ndarray:
         """The expected information, as far as the rows show it."""
-        before, after, _ = self._chances(coefficients)
-        is_seen = self.evidence.min(axis=0) == 0
-        sizes = self.weights * np.where(is_seen, before * (1 - before), (after - before) ** 2)
+        sizes = self.weights * self._row_information(coefficients)
         return self.design.T * sizes @ self.design + _RIDGE * np.eye(len(coefficients))
 
     def influences(self, coefficients: np.ndarray) -> np.ndarray:
         before, after, _ = self._chances(coefficients)
-        scores = self.design.T * (after - before) * (self.weights > 0)
-        return np.linalg.solve(self.information(coefficients), scores)
+        changes = np.linalg.solve(self.information(coefficients), self.design.T)
+        slopes = self.design * self._row_information(coefficients)[:, None]
+        return _left_out(changes, slopes, self.weights) * (after - before) * (self.weights > 0)
+
+    def _row_information(self, coefficients: np.ndarray) -> np.ndarray:
+        before, after, _ = self._chances(coefficients)
+        is_seen = self.evidence.min(axis=0) == 0
+        return np.where(is_seen, before * (1 - before), (after - before) ** 2)
 
     def _chances(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's chance of a 1 before and after its evidence, and that of the evidence."""
@@ -118,3 +124,9 @@ class Chances:
         before = expit(log_odds)
         likelihoods = self.evidence[1] * before + self.evidence[0] * expit(-log_odds) + 1e-300
         return before, self.evidence[1] * before / likelihoods, likelihoods
+
+
+def _left_out(changes: np.ndarray, slopes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Turn the `changes` that the rows' residuals make into those of leaving out one copy."""
+    leverages = np.einsum("ai,ia->i", changes, slopes) * np.minimum(weights, 1)
+    return changes / (1 - np.minimum(leverages, MOST_LEVERAGE))

@@ -75,6 +75,10 @@ class ErrorSource(ABC):
         """For each estimate: the source with it nudged, and its uncertainty."""
         return iter(())
 
+    def dof(self, X: np.ndarray, weighting: Weights) -> float:
+        """The degrees of freedom of a study that the errors are learnt from."""
+        return np.inf
+
     def variance_trend(self, X: np.ndarray, weighting: Weights) -> float:
         """How much the errors' variance is seen to change over one sd of a covariate.
 

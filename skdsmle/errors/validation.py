@@ -32,6 +32,11 @@ class Study:
         """The weights, or zero for a row that lacks a true value."""
         return self.weights * ~np.isnan(self.true).any(axis=1)
 
+    @property
+    def n_coefficients(self) -> int:
+        """Those of one calibration: a constant, the measurements and the exact covariates."""
+        return 1 + self.measured.shape[1] + int(np.count_nonzero(self.exact.std(axis=0)))
+
 
 @dataclass(frozen=True)
 class Estimate(Generic[Source]):
@@ -77,7 +82,7 @@ class Validated(ErrorSource):
     def check_sample(self, X: np.ndarray, weights: np.ndarray, names: Sequence[str]) -> None:
         study, labels = self.separate or self._study(X, weights), [names[c] for c in self.columns]
         kept, place = study.validated > 0, "validation_data" if self.separate else "X"
-        n_needed = 1 + len(self.columns) + np.count_nonzero(study.exact.std(axis=0)) + _LEAST_DOF
+        n_needed = study.n_coefficients + _LEAST_DOF
         if max(kept.sum(), study.validated.sum()) < n_needed:
             raise ValueError(
                 f"{place} has the true values of {labels} in {kept.sum()} rows. To learn their "
@@ -108,6 +113,10 @@ class Validated(ErrorSource):
                 estimate.source_at(estimate.vector + NUDGE * direction),
                 Uncertainty(outside=sd / NUDGE),
             )
+
+    def dof(self, X: np.ndarray, weighting: Weights) -> float:
+        study = self.separate or self._study(X, weighting.values**2 / weighting.squares)
+        return float(study.validated.sum() - study.n_coefficients)
 
     def _study(self, X: np.ndarray, weights: np.ndarray) -> Study:
         return Study(X[:, self.columns], self._true(X), X[:, self.exact], weights)

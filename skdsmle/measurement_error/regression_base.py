@@ -231,16 +231,18 @@ class NoisyRegression(MeasurementErrorEstimator[RegressionData]):
         return self
 
     def _store_coefficients(self, data: RegressionData, fit: CoefficientFit) -> None:
-        estimates, survey = data.in_users_units(fit.coefficients), data.survey
+        estimates, sample, survey = data.in_users_units(fit.coefficients), data.sample, data.survey
         self.coef_, self.coef_names_ = estimates[1:], np.array(data.names, dtype=object)
         self.n_iter_, self.model_share_ = fit.n_iter, fit.model_share
         self.converged_ = bool(fit.converged and not data.is_too_separable)
         self._naive = data.in_users_units(data.at_face_value if fit.naive is None else fit.naive)
         self._coef_covariance = data.covariance_in_users_units(fit.covariance)
         self._is_unknown = data.is_unknown(fit.unchecked)
-        self._dof = self._n_informative(data) - len(self._constants) - len(self.coef_)
-        if survey:
-            self._dof = min(self._dof, survey.dof(data.sample.given))
+        self._dof = min(
+            self._n_informative(data) - len(self._constants) - len(self.coef_),
+            sample.model.dof(sample.X, sample.given),
+            survey.dof(sample.given) if survey else np.inf,
+        )
         self._groups = survey.describe() if survey else ""
         self._store_response(data, fit, float(estimates[0]))
 

@@ -15,11 +15,8 @@ from skdsmle import BandwidthSearch, DSErrorsInVariablesCox, bootstrap
 
 def sample(n_rows, rng, shape=None, sd=0.7):
     """The slopes are 1 and -0.5."""
-    true = (
-        rng.normal(size=n_rows)
-        if shape is None
-        else (rng.gamma(shape, size=n_rows) - shape) / shape**0.5
-    )
+    true = rng.normal(size=n_rows) if shape is None else rng.gamma(shape, size=n_rows) - shape
+    true /= (shape or 1) ** 0.5
     exact = rng.integers(2, size=n_rows)
     times, ends = rng.exponential(np.exp(exact / 2 - true)), rng.uniform(0, 3, n_rows)
     return np.c_[rng.normal(true, sd), exact], np.c_[np.minimum(times, ends), times < ends]
@@ -41,9 +38,8 @@ def test_without_error_it_is_efrons_fit_and_weights_are_repeats(seed):
     y[:, 0] = y[:, 0].round(1)
     rows = np.repeat(np.arange(60), counts)
     expected = minimize(lambda slopes: -efron(slopes, X[rows], y[rows]), [0, 0]).x
-    summary = (
-        DSErrorsInVariablesCox(error_variance={0: 0}).fit(X, y, sample_weight=counts).summary()
-    )
+    model = DSErrorsInVariablesCox(error_variance={0: 0})
+    summary = model.fit(X, y, sample_weight=counts).summary()
     assert_allclose([summary.estimate, summary.naive], [expected] * 2, atol=1e-4)
 
 
@@ -60,17 +56,16 @@ def test_the_lung_data_give_rs_fit():
 @pytest.mark.parametrize("shape", [None, 2])
 def test_a_large_error_leaves_no_bias_where_calibration_has(shape):
     rng, model = np.random.default_rng(0), DSErrorsInVariablesCox(error_variance={0: 1})
-    summaries = [model.fit(*sample(5000, rng, shape, sd=1)).summary() for _ in range(8)]
-    assert_allclose(np.mean([each.estimate for each in summaries], axis=0), [1, -0.5], atol=0.05)
-    assert np.mean([each.naive[0] for each in summaries]) / 0.5 < 0.9
+    summary = model.fit(*sample(40_000, rng, shape, sd=1)).summary()
+    assert_allclose(summary.estimate, [1, -0.5], atol=0.05)
+    assert summary.naive[0] / 0.5 < 0.9
 
 
 def test_the_errors_are_the_jackknifes():
     X, y = sample(60, np.random.default_rng(1), sd=0.4)
     model, rows = DSErrorsInVariablesCox(reliability={0: 0.85}), np.arange(60)
-    changes = [clone(model).fit(X[rows != row], y[rows != row]).coef_ for row in rows] - model.fit(
-        X, y
-    ).coef_
+    without = [clone(model).fit(X[rows != row], y[rows != row]).coef_ for row in rows]
+    changes = without - model.fit(X, y).coef_
     assert_allclose(model.summary().std_error, np.sqrt((changes**2).sum(axis=0)), rtol=0.08)
 
 

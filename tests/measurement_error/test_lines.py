@@ -12,6 +12,7 @@ from sklearn.preprocessing import PolynomialFeatures
 from skdsmle import DSErrorsInVariables, DSErrorsInVariablesClassifier, log_score
 
 BY_ROW = {"error_std_columns": {0: 1}, "y_error_std_column": 2}
+ROUGH_G = {"n_atoms": 1, "tol": 100}  # which is quick, where the coefficients do not rest on G
 CORRELATED = BY_ROW | {"y_error_correlation_columns": {0: 3}}
 
 
@@ -144,7 +145,7 @@ def test_without_error_the_scatters_interval_is_the_chi_squares():
 
 @pytest.mark.parametrize("variance", [0, 0.03])
 def test_the_scatters_interval_covers_at_and_near_zero(variance):
-    rng, model, ends = np.random.default_rng(0), DSErrorsInVariables(**BY_ROW), []
+    rng, model, ends = np.random.default_rng(0), DSErrorsInVariables(**BY_ROW, **ROUGH_G), []
     for true in rng.normal(size=(100, 40)):
         sds = rng.uniform(0.1, 0.4, (2, 40))
         y = rng.normal(true, np.sqrt(sds[1] ** 2 + variance))

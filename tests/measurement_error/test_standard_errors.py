@@ -16,7 +16,11 @@ from skdsmle import DSErrorsInVariables, DSErrorsInVariablesClassifier
 def jackknife_covariance(model, X, y):
     """Without the factor (n - 1) / n, and about the full fit, as HC3 has it."""
     whole, rows = model.fit(X, y).summary().estimate, np.arange(len(y))
-    fits = [clone(model).fit(X[rows != row], y[rows != row]) for row in rows]
+    # G has no part in these coefficients, so the roughest will do.
+    fits = [
+        clone(model).set_params(n_atoms=1, tol=100).fit(X[rows != row], y[rows != row])
+        for row in rows
+    ]
     changes = np.array([np.r_[fit.intercept_, fit.coef_] for fit in fits]) - whole
     return changes.T @ changes
 
@@ -38,10 +42,8 @@ def test_without_error_they_are_hc3(family, seed):
 def test_under_a_known_error_they_are_the_jackknife():
     rng = np.random.default_rng(0)
     true = rng.standard_t(4, (50, 2))
-    X, y = (
-        true + [0.4, 0] * rng.normal(size=(50, 2)),
-        rng.normal(true.sum(axis=1), 1 + true[:, 0] ** 2),
-    )
+    X = true + [0.4, 0] * rng.normal(size=(50, 2))
+    y = rng.normal(true.sum(axis=1), 1 + true[:, 0] ** 2)
     model = DSErrorsInVariables(error_variance={0: 0.16})
     expected = np.diag(jackknife_covariance(model, X, y)) ** 0.5
     assert_allclose(model.summary().std_error, expected, rtol=0.02)
@@ -51,11 +53,11 @@ def test_under_a_known_error_they_are_the_jackknife():
 @pytest.mark.parametrize("family", ["gaussian", "poisson", "logistic"])
 def test_an_estimated_error_reaches_them_as_in_the_jackknife(family, source):
     rng = np.random.default_rng(1)
-    true, exact = rng.uniform(-1.7, 1.7, (2, 150))
-    errors = rng.laplace(0, 0.3, (2, 150))
+    true, exact = rng.uniform(-1.7, 1.7, (2, 110))
+    errors = rng.laplace(0, 0.3, (2, 110))
     X = np.c_[true + errors[0], exact, true + errors[1]][:, : 3 - ("reliability" in source)]
     if family == "logistic":
-        model, y = DSErrorsInVariablesClassifier(**source), rng.random(150) < expit(true / 2)
+        model, y = DSErrorsInVariablesClassifier(**source), rng.random(110) < expit(true / 2)
     else:
         model, y = DSErrorsInVariables(family=family, **source), np.exp(rng.normal(true / 2, 0.2))
     expected = np.diag(jackknife_covariance(model, X, y)) ** 0.5

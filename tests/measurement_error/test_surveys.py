@@ -80,10 +80,11 @@ def test_copies_within_a_cluster_add_nothing(refine):
     "groups", [GROUPS, {"cluster_column": "region"}, {"strata_column": "region"}]
 )
 def test_the_bootstrap_follows_the_design(groups):
-    X, model = FRAME[["w", *groups.values()]], DSErrorsInVariables(**NOISY, **groups)
+    X, y = FRAME[["w", *groups.values()]][:240], Y[:240]
+    model = DSErrorsInVariables(n_atoms=1, tol=100, **NOISY, **groups)
     pipeline = make_pipeline(FunctionTransformer(), model)
-    resampled = bootstrap(pipeline, X, Y, n_resamples=80, verbose=False).summary()
-    assert_allclose(resampled.std_error, model.fit(X, Y).summary().std_error, rtol=0.25)
+    resampled = bootstrap(pipeline, X, y, n_resamples=80, verbose=False).summary()
+    assert_allclose(resampled.std_error, model.fit(X, y).summary().std_error, rtol=0.25)
 
 
 @pytest.mark.parametrize(

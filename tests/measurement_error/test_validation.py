@@ -16,6 +16,7 @@ from skdsmle import (
     bootstrap,
     log_score,
 )
+from skdsmle.errors.small_fits import LeastSquares
 
 FAMILIES = ["gaussian", "poisson", "logistic", "cox"]
 GOLD = {"reference_columns": {"w": "gold"}}
@@ -111,7 +112,7 @@ def test_the_calibrations_uncertainty_is_the_bootstraps(draw, is_separate):
     y = rng.normal(2 * X.gold, 0.5)
     X.loc[0 if is_separate else 200 :, "gold"] = np.nan
     study = draw(300, rng, 2) if is_separate else None
-    model = DSErrorsInVariables(validation_data=study, n_atoms=1, **GOLD)
+    model = DSErrorsInVariables(validation_data=study, n_atoms=1, tol=100, **GOLD)
     resampled = bootstrap(model, X, y, n_resamples=60, verbose=False).summary()
     assert_allclose(model.fit(X, y).summary().std_error, resampled.std_error, rtol=0.25)
 
@@ -121,10 +122,31 @@ def test_a_sub_studys_uncertainty_is_the_jackknifes():
     X = reported(150, rng)
     y, rows = rng.normal(X.gold, 0.5), np.arange(150)
     X.loc[60:, "gold"] = np.nan
-    model = DSErrorsInVariables(n_atoms=1, **GOLD)
+    model = DSErrorsInVariables(n_atoms=1, tol=100, **GOLD)
     changes = [clone(model).fit(X[rows != row], y[rows != row]).coef_ for row in rows]
     expected = np.linalg.norm(changes - model.fit(X, y).coef_, axis=0)
     assert_allclose(model.summary().std_error[1:], expected, rtol=0.1)
+
+
+def test_a_few_labels_that_are_all_right_leave_room_for_wrong_ones():
+    """A test that errs in a tenth of its rows passes 15 of them one time in five."""
+    rng = np.random.default_rng(0)
+    true, rows = 1.0 * (np.arange(4000) % 2), np.arange(4000)
+    w = np.where((rng.random(4000) < 0.1) & (rows >= 15), 1 - true, true)
+    X = np.c_[w, np.where(rows < 15, true, np.nan)]
+    summary = DSErrorsInVariables(reference_columns={0: 1}).fit(X, rng.normal(true, 0.5)).summary()
+    assert summary.estimate[1] < 0.85 < 1 < summary.upper[1] < 1.3
+    assert_allclose(
+        (summary.upper - summary.estimate) / summary.std_error, 2.160 * (14 / 13) ** 0.5, rtol=1e-3
+    )
+
+
+def test_a_calibrations_influences_are_those_of_leaving_a_row_out():
+    rng = np.random.default_rng(0)
+    design, targets = np.c_[np.ones(15), rng.standard_t(3, 15)], rng.normal(size=(15, 1))
+    fit, influences = LeastSquares.fit(design, targets, np.ones(15))
+    without = [LeastSquares.fit(design, targets, kept)[0].coefficients for kept in 1 - np.eye(15)]
+    assert_allclose(influences[:2], fit.coefficients - np.hstack(without))
 
 
 def test_two_references_whose_errors_are_related():
@@ -203,13 +225,8 @@ class TestBerkson:
                 model.summary().estimate, [naive[0] - shift * naive[1] ** 2, naive[1]], atol=1e-4
             )
             assert_allclose(model.predict(self.set).mean(), y.mean(), rtol=1e-4)
-            assert (
-                log_score(model, self.set, y)
-                > log_score(
-                    clone(model).set_params(berkson_variance={0: 0}).fit(self.set, y), self.set, y
-                )
-                - 1e-9
-            )
+            ordinary = clone(model).set_params(berkson_variance={0: 0}).fit(self.set, y)
+            assert log_score(model, self.set, y) > log_score(ordinary, self.set, y) - 1e-9
             if family == "gaussian":
                 assert model.residual_variance_ == pytest.approx(0.25, abs=0.04)
 
@@ -227,10 +244,11 @@ class TestBerkson:
         assert model.predict([[0.0]]) == pytest.approx(y[at_zero].mean(), abs=0.05)
 
     def test_beside_an_additive_error(self):
-        other = self.rng.normal(self.set[:, 0] / 2)
-        y = respond("logistic", self.true - other, self.rng)
+        doses, true = self.set[:5000, 0], self.true[:5000]
+        other = self.rng.normal(doses / 2)
+        y = respond("logistic", true - other, self.rng)
         model = DSErrorsInVariablesClassifier(berkson_variance={0: 1.44}, error_variance={1: 0.4})
-        assert_corrected(model.fit(np.c_[self.set, self.rng.normal(other, 0.4**0.5)], y), [1, -1])
+        assert_corrected(model.fit(np.c_[doses, self.rng.normal(other, 0.4**0.5)], y), [1, -1])
 
 
 def test_waist_and_visceral_fat(public_data):

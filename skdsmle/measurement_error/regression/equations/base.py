@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skdsmle.core.weights import Weights
-from skdsmle.inference.sandwich import NUDGE
+from skdsmle.inference.sandwich import MOST_LEVERAGE, NUDGE
 from skdsmle.measurement_error.regression.ordinary import MAX_STEPS, SETTLED, ridged_inverse
 from skdsmle.measurement_error.regression.rows import Regressors
 from skdsmle.solvers.solution import Solution
@@ -18,7 +18,6 @@ _LONGEST_STEP = 1.0  # in sds of the predictor
 _FIRM = 3.0
 _SHARES = np.array([0, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1])
 _WIDE_NUDGE = 1e-3  # for the derivative of a Jacobian, which is itself a difference
-_MOST_LEVERAGE = 0.99  # under error, a row's leverage can pass 1
 
 
 @dataclass(frozen=True)
@@ -115,7 +114,7 @@ class Root:
         # The Jacobian without the row follows from Sherman and Morrison's formula.
         changes = inverse @ left
         changes *= equations.precisions * _own_weights(equations.rows.weighting)
-        leverages = np.minimum(np.einsum("ai,ai->i", right, changes), _MOST_LEVERAGE)
+        leverages = np.minimum(np.einsum("ai,ai->i", right, changes), MOST_LEVERAGE)
         changes *= np.einsum("ai,ai->i", right, influences) / (1 - leverages)
         influences += changes
         influences *= equations.precisions
