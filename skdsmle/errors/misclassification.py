@@ -62,17 +62,25 @@ class Misclassification(Validated):
         def source_at(vector: np.ndarray) -> Misclassification:
             return replace(self, coefficients=predictors.on_raw_columns(vector[:, None]))
 
-        if not self.separate:
-            model = Chances.seen(design, own.true[:, 0] == self.levels[1], own.validated)
-            vector = model.fit()
-            return Estimate(vector, source_at, model.influences(vector), np.zeros((0, 0)))
+        if self.separate:
+            ends = (self.span - predictors.means[-1]) / predictors.sds[-1]
+            vector, influences, outside = self._transported(self.separate, own, design, ends)
+            return Estimate(vector, source_at, influences, outside)
+        model = Chances.seen(design, own.true[:, 0] == self.levels[1], own.validated)
+        vector = model.fit()
+        return Estimate(vector, source_at, model.influences(vector), np.zeros((0, 0)))
 
-        # Sensitivity and specificity carry over from the other study, and prevalence does not.
-        is_high = self.separate.measured[:, 0] == self.span[1]
-        groups = (self.separate.true == self.levels).T * self.separate.validated
+    def _transported(
+        self, separate: Study, own: Study, design: np.ndarray, ends: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Sensitivity and specificity carry over from the other study, and prevalence does not.
+
+        Return the parts of an `Estimate`. `ends` are the measurement's two values in the `design`.
+        """
+        is_high = separate.measured[:, 0] == self.span[1]
+        groups = (separate.true == self.levels).T * separate.validated
         sizes = groups.sum(axis=1) + 2 * _PRIOR_ROWS
         rates = (groups @ is_high + _PRIOR_ROWS) / sizes
-        ends = (self.span - predictors.means[-1]) / predictors.sds[-1]
 
         def prevalence(rates: np.ndarray) -> Chances:
             evidence = np.where(self.span[1] == own.measured.T, rates[:, None], 1 - rates[:, None])
@@ -92,4 +100,4 @@ class Misclassification(Validated):
             gain = prevalence(moved).total(prior)[1] - model.total(prior)[1]
             refitted = prior + np.linalg.solve(model.information(prior), gain)
             outside.append((with_evidence(refitted, moved) - vector) / NUDGE)
-        return Estimate(vector, source_at, model.influences(prior), np.transpose(outside))
+        return vector, model.influences(prior), np.transpose(outside)

@@ -90,10 +90,8 @@ class ExactRegression:
         varies[noisy] = False
         standardised = centred[:, varies] / sds[varies]
         eigenvalues, axes = np.linalg.eigh(standardised.T * shares @ standardised)
-        roots, axes = (
-            np.sqrt(eigenvalues[eigenvalues > _DEPENDENT]),
-            axes[:, eigenvalues > _DEPENDENT],
-        )
+        kept = eigenvalues > _DEPENDENT
+        roots, axes = np.sqrt(eigenvalues[kept]), axes[:, kept]
         if len(roots) + len(noisy) >= len(weights):
             raise ValueError(
                 f"X has {len(weights)} distinct rows (n_samples={weights.sum():g}), too few to "

@@ -91,7 +91,8 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
     y_censored : {"right", "left"}, default="right"
         "right" is for lower limits, and "left" for upper limits, such as non-detections.
     residual_variance : float, optional
-        Fixes the variance of y given the true covariates. At 0 the fit is York's. Gaussian only.
+        Fixes the variance of y given the true covariates. At 0 the fit is York's. Under a `basis`
+        it bears only on densities and intervals for y. Gaussian only.
     n_atoms : int, optional
         Makes G discrete, with so many atoms. By default it has Gaussian components, which may
         shrink to atoms, and BIC counts them.
@@ -101,7 +102,8 @@ class DSErrorsInVariables(RegressorMixin, ErrorsInVariables):
         The scale matrix, over the covariates.
     integration : {"auto", "sigma_points", "monte_carlo"}, default="auto"
     n_draws : int, optional
-        Draws for each row: from the kernel, or under a basis of its true covariates.
+        Draws for each row: from the kernel, unless `integration` takes sigma points, as "auto" does
+        for few rows. Under a basis, also of its true covariates, where a few nodes do not suffice.
     tol : float, default=1e-3
         The gain in the total log-likelihood that may be left.
     max_iter : int, default=1000

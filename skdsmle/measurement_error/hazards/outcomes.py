@@ -39,9 +39,8 @@ def concordance(outcomes: np.ndarray, risks: np.ndarray, weights: np.ndarray) ->
     stages = 2 * np.unique(times, return_inverse=True)[1] + (events == 0)
     ranks = np.unique(risks, return_inverse=True)[1]
     order, n_ranks = np.argsort(ranks, kind="stable"), ranks.max() + 1
-    stages, ranks, weights, failing = (
-        each[order] for each in [stages, ranks, weights, weights * events]
-    )
+    stages, ranks, weights = stages[order], ranks[order], weights[order]
+    failing = weights * events[order]
     agreeing = n_pairs = 0.0
     # Each pair is counted at the highest bit in which its two stages differ.
     for bit in range(int(stages.max()).bit_length()):
@@ -50,9 +49,8 @@ def concordance(outcomes: np.ndarray, risks: np.ndarray, weights: np.ndarray) ->
         later = np.argsort(keys[is_later], kind="stable")
         sums, ordered = np.r_[0, np.cumsum(weights[is_later][later])], keys[is_later][later]
         own = keys[~is_later]
-        start, below, through, end = sums[
-            np.searchsorted(ordered, [firsts, own, own + 1, firsts + n_ranks])
-        ]
+        bounds = np.searchsorted(ordered, [firsts, own, own + 1, firsts + n_ranks])
+        start, below, through, end = sums[bounds]
         agreeing += failing[~is_later] @ ((below + through) / 2 - start)
         n_pairs += failing[~is_later] @ (end - start)
     if not n_pairs:

@@ -17,7 +17,7 @@ from skdsmle.measurement_error.regression.equations.linear_mean import (
     solve_moments,
     squared_residuals,
 )
-from skdsmle.measurement_error.regression.equations.nodes import choose_rules
+from skdsmle.measurement_error.regression.equations.nodes import Rules, choose_rules
 from skdsmle.measurement_error.regression.equations.orthogonal import OrthogonalEquations
 from skdsmle.measurement_error.regression.equations.precisions import (
     inverse_variances,
@@ -129,16 +129,18 @@ def _influences(
     return influences
 
 
-def _integrated(covariates: FittedCovariates, options: FitOptions) -> CoefficientFit:
-    data, mixture = covariates.data, covariates.mixture
-    rows, family, naive = data.rows, data.responses.family, data.naive
+def _first_integrated(
+    covariates: FittedCovariates, rules: Rules, n_threads: int
+) -> tuple[IntegratedEquations, np.ndarray]:
+    """The equations, with the rows weighted by regression calibration's fit, and that fit."""
+    data, family = covariates.data, covariates.data.responses.family
+    rows, naive = data.rows, data.naive
     # The errors can hide some directions of a flexible basis wholly. In those, the fit stays within
     # about one sd of the predictor from the naive one.
     penalty = replace(rows.penalty, ridge=naive.dispersion(rows), centre=naive.coefficients)
     rows = replace(rows, penalty=penalty, lift=0 * rows.lift)
-    rules = choose_rules(data, mixture, options.n_draws)
     equations = IntegratedEquations.about(
-        data, np.arange(len(rows)), rows, mixture, rules, options.n_threads
+        data, np.arange(len(rows)), rows, covariates.mixture, rules, n_threads
     )
     calibrated = equations.calibrated
     pilot = fit_ordinary(calibrated).coefficients
@@ -150,6 +152,13 @@ def _integrated(covariates: FittedCovariates, options: FitOptions) -> Coefficien
     if np.ptp(known := rows.responses.variances):
         common = scatter_variance(squared_residuals(calibrated, pilot)[0], known, rows.weights)
         equations = replace(equations, precisions=inverse_variances(known, common))
+    return equations, pilot
+
+
+def _integrated(covariates: FittedCovariates, options: FitOptions) -> CoefficientFit:
+    data, mixture, rows = covariates.data, covariates.mixture, covariates.data.rows
+    rules = choose_rules(data, mixture, options.n_draws)
+    equations, pilot = _first_integrated(covariates, rules, options.n_threads)
     solution, share = solve_firmly(
         lambda share: replace(equations, share=share), pilot, float(not rows.errors.any())
     )
@@ -164,9 +173,9 @@ def _integrated(covariates: FittedCovariates, options: FitOptions) -> Coefficien
 
     covariates.add_influences(influences := Influences(root.influences()), roots)
     scatter = options.residual_variance
-    if scatter is None and family.is_linear:
-        known = known + equations.mean_variances(root.coefficients)
-        squares = squared_residuals(calibrated, root.coefficients)[0]
+    if scatter is None and rows.responses.family.is_linear:
+        known = rows.responses.variances + equations.mean_variances(root.coefficients)
+        squares = squared_residuals(equations.calibrated, root.coefficients)[0]
         scatter = scatter_variance(squares, known, rows.weights)
     fit = CoefficientFit.of(solution, data.covariance(influences), share)
     return replace(fit, scatter=Scatter(scatter or 0.0))

@@ -28,6 +28,7 @@ from skdsmle.measurement_error.regression.rows import Regressors
 from skdsmle.measurement_error.regression.scatter import Scatter
 
 _REWEIGHTINGS = 3  # the weights need only be roughly right
+_TOL = 1e-10  # a relative step
 _SOLVED = 1e-6  # a mean term, for a standardised y
 _DEPENDENT = 1e-11  # eigenvalues of a moment matrix that are rounding
 
@@ -83,24 +84,21 @@ def fit_limited(covariates: FittedCovariates, options: FitOptions) -> Coefficien
         precisions = np.array([reliabilities * precisions, precisions**2])
         precisions /= np.average(precisions, axis=1, weights=rows.weights)[:, None]
         equations = LimitedEquations(rows, covariates.mixture, precisions, fixed)
-        solution = root(equations.means, parameters, jac=equations.jacobian, tol=1e-10)
+        solution = root(equations.means, parameters, jac=equations.jacobian, tol=_TOL)
         parameters = solution.x
     inverse = -np.linalg.pinv(equations.jacobian(parameters))
     influences = Influences(inverse @ equations.terms(parameters) / total)
 
     def roots(picks: np.ndarray, variants: Variants) -> np.ndarray:
-        nudged = (
-            LimitedEquations(own, each, precisions[:, picks], fixed) for each, own in variants
-        )
-        return inverse @ np.transpose([each.means(parameters) for each in nudged])
+        own = precisions[:, picks]
+        moved = [LimitedEquations(each, mixture, own, fixed) for mixture, each in variants]
+        return inverse @ np.transpose([each.means(parameters) for each in moved])
 
     covariates.add_influences(influences, roots)
     covariance = data.covariance(influences) / rows.dof_share(len(parameters))
-    scatter = (
-        Scatter(fixed)
-        if fixed is not None
-        else Scatter.estimated(max(parameters[-1], 0), covariance[-1, -1], known, rows.weighting)
-    )
+    scatter = Scatter(max(parameters[-1], 0) if fixed is None else fixed)
+    if fixed is None:
+        scatter = Scatter.estimated(scatter.variance, covariance[-1, -1], known, rows.weighting)
     converged = np.abs(solution.fun).max() < _SOLVED
     return CoefficientFit(parameters[:-1], covariance[:-1, :-1], scatter, 1, converged, 0.0)
 

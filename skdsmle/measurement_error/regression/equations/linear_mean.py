@@ -72,9 +72,8 @@ def _solve(rows: Regressors, precisions: np.ndarray, n_threads: int) -> tuple[Ro
     for block in slices(len(rows), size):
         columns = np.vstack([rows.design[:, block], rows.responses.y[block]])
         moments += columns * weights[block] @ columns.T
-    noise[:size, :size] = (
-        weights.sum() * rows.lift @ weighted_mean(rows.errors, weights) @ rows.lift.T
-    )
+    mean_error = weighted_mean(rows.errors, weights)
+    noise[:size, :size] = weights.sum() * rows.lift @ mean_error @ rows.lift.T
     shared = np.broadcast_to(rows.responses.covariances(rows.errors), rows.points.shape)
     noise[:size, size] = noise[size, :size] = rows.lift @ (shared @ weights)
     noise[size, size] = weights @ rows.responses.variances

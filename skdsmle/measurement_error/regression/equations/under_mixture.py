@@ -80,9 +80,8 @@ class FittedCovariates:
         changes, in_mixture = np.hsplit(steps[:, 1:] - steps[:, :1], [len(uncertainties)])
         if model.bears_on_bias:
             likelihood = model.likelihood(replace(rows, weighting=weighting))
-            on_scores = (
-                in_mixture / NUDGE @ np.linalg.inv(damped(likelihood.information(parameters)))
-            )
+            information = damped(likelihood.information(parameters))
+            on_scores = in_mixture / NUDGE @ np.linalg.inv(information)
             shares = weighting.values / data.rows.weights[picks]
             influences.of_rows[:, picks] += likelihood.row_scores(parameters, on_scores) * shares
             gradient = likelihood.total(parameters)[1]
