@@ -236,12 +236,12 @@ def rejections():
         return normal((500, 2))(rng) + 4 * rng.integers(2, size=(500, 1)) * [1, -1]
 
     for label, estimator, sampler, count in [
-        ("Normal, n = 100", DSMinDisparity(), normal((100, 1)), 2000),
-        ("Normal, n = 500, 2 correlated columns", DSMinDisparity(), normal((500, 2)), 1000),
-        ("Normal, n = 500, 5 correlated columns", DSMinDisparity(), normal((500, 5)), 1000),
-        ("Gamma, n = 500", DSMinDisparity("gamma"), draws(law("gamma"), 500), 1000),
-        ("Poisson, n = 500", DSMinDisparity("poisson"), draws(law("poisson"), 500), 1000),
-        ("`DSMixture(2)`, n = 500, 2 columns", DSMixture(2), two_clusters, 1000),
+        ("Normal, n = 100", DSMinDisparity(), normal((100, 1)), 500),
+        ("Normal, n = 500, 2 correlated columns", DSMinDisparity(), normal((500, 2)), 500),
+        ("Normal, n = 500, 5 correlated columns", DSMinDisparity(), normal((500, 5)), 500),
+        ("Gamma, n = 500", DSMinDisparity("gamma"), draws(law("gamma"), 500), 500),
+        ("Poisson, n = 500", DSMinDisparity("poisson"), draws(law("poisson"), 500), 500),
+        ("`DSMixture(2)`, n = 500, 2 columns", DSMixture(2), two_clusters, 500),
         ("Wrong: normal for t(5), n = 500", DSMinDisparity(), draws(stats.t(5), 500), 100),
         (
             "Wrong: lognormal for gamma, n = 500",
