@@ -1,8 +1,14 @@
 """Time every public call at three sizes, on arrays and frames, for doc/benchmarks.md."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
+import statsmodels.api as sm
 from report import main, timed
+from scipy.stats import gamma
+from sklearn.covariance import MinCovDet
+from sklearn.mixture import GaussianMixture
 
 import skdsmle as ds
 
@@ -29,6 +35,9 @@ def tables(n_rows):
         "labels": rng.logistic(predictor) > 0,
         "times": np.minimum(lives, ends),
         "events": lives < ends,
+        "outcomes": np.c_[
+            np.minimum(lives[:, 0] / np.exp(predictor), 4), lives[:, 0] < 4 * np.exp(predictor)
+        ],
     }
 
 
@@ -73,7 +82,7 @@ def all_calls(data):
             ds.DSErrorsInVariables(**source),
             noisy,
             data["gaussian"],
-            "predict score summary",
+            "predict predict_interval score summary",
         ),
         (
             "DSErrorsInVariables('poisson')",
@@ -90,6 +99,13 @@ def all_calls(data):
             "predict_proba",
         ),
         (
+            "DSErrorsInVariablesCox",
+            ds.DSErrorsInVariablesCox(**source),
+            noisy[: 10**5],
+            data["outcomes"][: 10**5],
+            "predict score",
+        ),
+        (
             "DSBivariateSurvival",
             ds.DSBivariateSurvival(),
             data["times"],
@@ -98,6 +114,7 @@ def all_calls(data):
         ),
     ]:
         yield from estimator_calls(*case)
+    yield "`compare_distributions`", lambda: ds.compare_distributions(data["positive"])
     yield "`spectral_dof`", lambda: ds.spectral_dof(data["clusters"], 0.1)
     yield "`quadratic_distance`", lambda: ds.quadratic_distance(data["clusters"], mixture)
     yield "`goodness_of_fit`", lambda: ds.goodness_of_fit(robust, data["heavy"])
@@ -115,10 +132,48 @@ def all_calls(data):
     )
 
 
+def peers(data):
+    """Another library's nearest call, by our call's label. MinCovDet cannot fit many rows."""
+    clusters, heavy, positive = data["clusters"], data["heavy"], data["positive"][:, 0]
+    mixture, robust = GaussianMixture(3, random_state=0), MinCovDet(random_state=0)
+    yield "`DSMixture(3).fit`", "`GaussianMixture`", lambda: mixture.fit(clusters)
+    for method in ["predict", "predict_proba", "score", "bic", "sample"]:
+        call = partial(getattr(mixture, method), len(clusters) if method == "sample" else clusters)
+        yield f"`DSMixture(3).{method}`", "`GaussianMixture`", call
+    if len(heavy) < 10**5:
+        yield "`DSMinDisparity().fit`", "`MinCovDet`", lambda: robust.fit(heavy)
+    else:
+        robust.fit(heavy[:1000])
+    for method in ["mahalanobis", "score"]:
+        yield f"`DSMinDisparity().{method}`", "`MinCovDet`", partial(getattr(robust, method), heavy)
+    yield (
+        "`DSMinDisparity('gamma').fit`",
+        "`gamma.fit`, not robust",
+        lambda: gamma.fit(positive, floc=0),
+    )
+    design = sm.add_constant(np.c_[data["noisy"][:, :2].mean(axis=1), data["noisy"][:, 2:]])
+    for label, model in [
+        ("DSErrorsInVariables", partial(sm.OLS, data["gaussian"])),
+        (
+            "DSErrorsInVariables('poisson')",
+            partial(sm.GLM, data["counts"], family=sm.families.Poisson()),
+        ),
+        (
+            "DSErrorsInVariablesClassifier",
+            partial(sm.GLM, data["labels"], family=sm.families.Binomial()),
+        ),
+    ]:
+        yield (
+            f"`{label}.fit`",
+            "statsmodels, uncorrected",
+            lambda model=model: model(design).fit().bse,
+        )
+
+
 def calls():
     rows = {}
     for n_rows in SIZES:
-        arrays = tables(n_rows)
+        arrays, ours = tables(n_rows), {}
         frames = {
             name: pd.DataFrame(table).add_prefix("column ") if table.ndim == 2 else pd.Series(table)
             for name, table in arrays.items()
@@ -126,9 +181,15 @@ def calls():
         for (label, on_array), (_, on_frame) in zip(
             all_calls(arrays), all_calls(frames), strict=True
         ):
-            times = [1000 * timed(call, budget=0.3)[0] for call in (on_array, on_frame)]
+            ours[label], on_frames = (timed(call, budget=0.3)[0] for call in (on_array, on_frame))
+            times = 1000 * ours[label], 1000 * on_frames
             cell = " / ".join(f"{time:.1f}" if time < 10 else f"{time:,.0f}" for time in times)
-            rows.setdefault(label, {"Call": label})[f"n = {n_rows:,}"] = cell
+            rows.setdefault(label, {"Call": label, "Peer": ""})[f"n = {n_rows:,}"] = cell
+        for label, peer, call in peers(arrays):
+            rows[label]["Peer"] = peer
+            rows[label][f"n = {n_rows:,}"] += (
+                f" (**{timed(call, budget=0.3)[0] / ours[label]:.2g}**)"
+            )
     return rows.values()
 
 
