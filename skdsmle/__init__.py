@@ -9,7 +9,7 @@ from skdsmle.measurement_error import (
     DSErrorsInVariablesClassifier,
     DSErrorsInVariablesCox,
 )
-from skdsmle.mixture import DSMixture
+from skdsmle.mixture import DSImputer, DSMixture
 from skdsmle.model_selection import BandwidthSearch, goodness_of_fit, log_score, quadratic_distance
 from skdsmle.simulation import bootstrap, replicate
 from skdsmle.smoothing import spectral_dof
@@ -24,6 +24,7 @@ __all__ = [
     "DSErrorsInVariables",
     "DSErrorsInVariablesClassifier",
     "DSErrorsInVariablesCox",
+    "DSImputer",
     "DSMinDisparity",
     "DSMixture",
     "Summary",

@@ -23,6 +23,7 @@ CASES = {
     "survival": (ds.DSBivariateSurvival(), RNG.random((N_ROWS, 2)) < 0.7),
     "search": (ds.BandwidthSearch(ds.DSMixture(), h_grid=[0.2], cv=2), None),
 }
+TAKE_GAPS = {"mixture", "search"}
 ON_ROWS = [
     "predict",
     "predict_proba",

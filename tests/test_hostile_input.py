@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from estimators import FRAME, fit
+from estimators import FRAME, TAKE_GAPS, fit
 from numpy.testing import assert_allclose
 
 # For each estimator, an output that does not depend on the columns' units.
@@ -46,8 +46,6 @@ def test_dtypes_and_units_do_not_change_the_answer(name):
 @pytest.mark.parametrize(
     ("X", "cause"),
     [
-        (with_value(np.nan), "NaN"),
-        (with_value(np.nan).astype("Float64"), "NaN"),
         (with_value(np.inf), "infinity"),
         (FRAME[:0], "0 sample"),
         (FRAME.assign(a=pd.Categorical(["low", "high"] * 60)), "'low'"),
@@ -56,6 +54,13 @@ def test_dtypes_and_units_do_not_change_the_answer(name):
 def test_unusable_values_are_refused(name, X, cause):
     with pytest.raises(ValueError, match=cause):
         fit(name, X)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in TAKE_GAPS])
+@pytest.mark.parametrize("dtype", ["float64", "Float64"])
+def test_gaps_are_refused_where_they_are_not_served(name, dtype):
+    with pytest.raises(ValueError, match="NaN"):
+        fit(name, with_value(np.nan).astype(dtype))
 
 
 @pytest.mark.parametrize("name", WITH_SCALES)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from estimators import CASES, FRAME, N_ROWS, NOISY, Y, fit, outputs
+from estimators import CASES, FRAME, N_ROWS, NOISY, TAKE_GAPS, Y, fit, outputs
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
@@ -114,10 +114,16 @@ def hiding(values, place):
 @pytest.mark.parametrize("name", CASES)
 def test_masked_entries_are_missing(name):
     X, y = FRAME.to_numpy(), CASES[name][1]
-    with pytest.raises(ValueError, match=r"'x1'.*NaN"):
-        fit(name, hiding(X, (3, 1)))
-    with pytest.raises(ValueError, match=r"'x1'.*NaN"):
-        outputs(fit(name, np.ma.array(X)), hiding(X, (3, 1)))
+    masked = hiding(X, (3, 1))
+    if name in TAKE_GAPS:
+        filled = masked.filled(np.nan)
+        scores = [fit(name, table).score_samples(table) for table in [masked, filled]]
+        np.testing.assert_array_equal(*scores)
+    else:
+        with pytest.raises(ValueError, match=r"'x1'.*NaN"):
+            fit(name, masked)
+        with pytest.raises(ValueError, match=r"'x1'.*NaN"):
+            outputs(fit(name, np.ma.array(X)), masked)
     with pytest.raises(ValueError, match=r"sample_weight.*NaN"):
         fit(name, weights=hiding(np.ones(N_ROWS), 3))
     if y is not None:
@@ -144,8 +150,15 @@ UNUSABLE = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("fault", UNUSABLE)
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        (name, fault)
+        for name in CASES
+        for fault in UNUSABLE
+        if fault != "NaN" or name not in TAKE_GAPS
+    ],
+)
 @pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
 def test_an_unusable_column_is_named(name, fault, library):
     column, cause = UNUSABLE[fault]
@@ -157,7 +170,7 @@ def test_an_unusable_column_is_named(name, fault, library):
 @pytest.mark.parametrize("name", CASES)
 def test_an_unusable_column_of_new_rows_is_named(name):
     model = fit(name)
-    for fault in ["NaN", "text", "dates"]:
+    for fault in ["infinity" if name in TAKE_GAPS else "NaN", "text", "dates"]:
         column, cause = UNUSABLE[fault]
         with pytest.raises(ValueError, match=f"Column 'b'.*{cause}"):
             outputs(model, FRAME.assign(b=column))

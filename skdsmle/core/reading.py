@@ -56,6 +56,14 @@ def read_numbers(values: ArrayLike, name: str, *, allow_infinity: bool = False) 
     return numbers
 
 
+def read_levels(values: ArrayLike, name: str) -> np.ndarray:
+    """Return the levels of quantiles, in the shape of `values`."""
+    levels = read_numbers(values, name)
+    if not ((levels > 0) & (levels < 1)).all():
+        raise ValueError(f"{name} must lie strictly between 0 and 1; got {values!r}.")
+    return levels
+
+
 def read_target(y: ArrayLike | None, n_rows: int) -> np.ndarray:
     """Return one value for each row, of any type, and none of them missing."""
     if y is None:

@@ -27,14 +27,30 @@ class Marginal:
     precisions: np.ndarray
 
     @classmethod
-    def of(cls, mixture: Mixture, points: np.ndarray, noise: np.ndarray) -> Self:
-        """`points` are columns. `noise` has a matrix for each on its last axis, or one for all."""
+    def of(
+        cls,
+        mixture: Mixture,
+        points: np.ndarray,
+        noise: np.ndarray,
+        observed: np.ndarray | None = None,
+    ) -> Self:
+        """`points` are columns. `noise` has a matrix for each on its last axis, or one for all.
+
+        Cells that are not `observed` are integrated out, and have zeros for scores and precisions.
+        """
         covariances = np.ascontiguousarray(mixture.matrices.T)[..., None] + noise[:, :, None]
-        precisions, log_determinants = invert(covariances)
+        n_columns: np.ndarray | int = len(points)
+        if observed is None:
+            precisions, log_determinants = invert(covariances)
+        else:
+            pairs, n_columns = (observed[:, None] & observed)[:, :, None], observed.sum(axis=0)
+            identity = np.eye(len(points))[..., None, None]
+            precisions, log_determinants = invert(np.where(pairs, covariances, identity))
+            precisions *= pairs
         deviations = points[:, None] - mixture.means.T[..., None]
         mean_scores = times(precisions, deviations)
         squares = np.einsum("aki,aki->ki", mean_scores, deviations)
-        log_terms = normal_log_density(squares, log_determinants, len(points))
+        log_terms = normal_log_density(squares, log_determinants, n_columns)
         log_terms += np.log(mixture.weights)[:, None]
         return cls(log_terms, mean_scores, precisions)
 

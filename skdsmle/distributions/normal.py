@@ -11,7 +11,9 @@ from skdsmle.core.rows import slices
 
 
 def normal_log_density(
-    squares: np.ndarray | float, log_determinants: np.ndarray | float, n_columns: int = 1
+    squares: np.ndarray | float,
+    log_determinants: np.ndarray | float,
+    n_columns: np.ndarray | int = 1,
 ) -> np.ndarray:
     """The log density at these squared Mahalanobis distances. At 0 it is that of the peak.
 

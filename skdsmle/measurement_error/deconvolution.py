@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skdsmle.core.header import Column, column_names
 from skdsmle.core.parameters import RandomState, as_seed, check_flag, check_option, is_auto
-from skdsmle.core.reading import read_numbers
+from skdsmle.core.reading import read_levels, read_numbers
 from skdsmle.core.state import State
 from skdsmle.core.threads import block_threads
 from skdsmle.core.weights import check_weights
@@ -199,10 +199,7 @@ class DSDeconvolution(TransformerMixin, MeasurementErrorEstimator[_Prepared]):
 
     def quantile(self, q: ArrayLike, column: int | str = 0) -> np.ndarray:
         """Return quantiles of one true covariate, in the shape of `q`. It inverts `cdf`."""
-        margin, levels = self._margin(column), read_numbers(q, "q")
-        if not ((levels > 0) & (levels < 1)).all():
-            raise ValueError(f"q must lie strictly between 0 and 1; got {q!r}.")
-        return margin.quantile(levels)
+        return self._margin(column).quantile(read_levels(q, "q"))
 
     def sample(self, n_samples: int = 1, random_state: RandomState = None) -> np.ndarray:
         """Draw rows of true covariates, with the columns of `support_`."""

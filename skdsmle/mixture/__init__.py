@@ -1,5 +1,6 @@
 """Gaussian mixtures by doubly-smoothed maximum likelihood."""
 
 from skdsmle.mixture.estimator import DSMixture
+from skdsmle.mixture.imputer import DSImputer
 
-__all__ = ["DSMixture"]
+__all__ = ["DSImputer", "DSMixture"]

@@ -17,6 +17,12 @@ _ROUNDING_SIZE = 0.2  # of a component, as `make_nodes` is told: enough to ask f
 _BLOCK, _LEAST_BLOCK_ROWS = 2**18, 256  # numbers in a block's largest array, and its rows
 
 
+def check_terms(log_terms: np.ndarray, rows: range | np.ndarray) -> None:
+    if not np.isfinite(log_terms.min()):
+        row = rows[np.isfinite(log_terms).all(axis=0).argmin()]
+        raise ValueError(f"Row {row} of X is so far from the fit that its density overflows.")
+
+
 @dataclass(frozen=True)
 class Density:
     """A mixture on the kept columns, times one narrow normal for what the dropped ones add.
@@ -89,11 +95,7 @@ class Density:
         def fill(start: int) -> None:
             with np.errstate(over="ignore", invalid="ignore"):
                 terms = terms_of(X[start : start + size])
-            if not np.isfinite(terms.min()):
-                row = start + np.isfinite(terms).all(axis=0).argmin()
-                raise ValueError(
-                    f"Row {row} of X is so far from the fit that its density overflows."
-                )
+            check_terms(terms, range(start, start + size))
             out[start : start + size] = read(terms)
 
         with block_threads(self.n_jobs) as n_threads:

@@ -15,6 +15,7 @@ from skdsmle.mixture import tails
 from skdsmle.mixture.covariance_types import CovarianceType
 from skdsmle.mixture.expectation import Expectation, LaplaceExpectation, Moments, TiedExpectation
 from skdsmle.mixture.given import UserValues
+from skdsmle.mixture.incomplete_nodes import IncompleteExpectation, IncompleteNodes
 from skdsmle.mixture.prior import Prior
 from skdsmle.smoothing.nodes import Nodes
 from skdsmle.solvers.fixed_point import Map, Update
@@ -75,6 +76,8 @@ class Model:
         self, nodes: Nodes, tol: float, n_threads: int, *, laplace: bool = False
     ) -> Expectation:
         """The E step that suits this model."""
+        if isinstance(nodes, IncompleteNodes):
+            return IncompleteExpectation(nodes, tol, n_threads)
         tied = self.covariance_type.tied and not self.heavy
         step = LaplaceExpectation if laplace else TiedExpectation if tied else Expectation
         return step(nodes, self.algebra, tol, n_threads)

@@ -8,25 +8,34 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skdsmle.core.base import SmoothedEstimator
 from skdsmle.core.columns import Columns, check_spread, find_columns
-from skdsmle.core.header import column_names
+from skdsmle.core.header import Column, Header, Label
 from skdsmle.core.parameters import RandomState, as_seed, check_number, check_option, is_auto
-from skdsmle.core.reading import read_table
+from skdsmle.core.reading import read_levels, read_numbers, read_table
 from skdsmle.core.reporting import warn
 from skdsmle.core.rows import Rows
 from skdsmle.core.state import State
 from skdsmle.core.threads import block_threads
-from skdsmle.core.weights import check_weights
+from skdsmle.core.weights import Weights, check_weights
 from skdsmle.distributions.gaussians import Gaussians
+from skdsmle.distributions.measurements import Measurements
 from skdsmle.distributions.mixture import Mixture
+from skdsmle.distributions.univariate import UnivariateMixture
+from skdsmle.errors.model import ErrorModel
+from skdsmle.errors.state import load_error_model, store_error_model
 from skdsmle.inference import Summary
 from skdsmle.mixture.covariance_types import COVARIANCE_TYPES, CovarianceType, type_of_shape
 from skdsmle.mixture.density import Density
+from skdsmle.mixture.derived import along, conditioned
 from skdsmle.mixture.fitting import CollapseError, Fitter, MixtureFit
 from skdsmle.mixture.given import Reader, UserValues
+from skdsmle.mixture.incomplete_density import IncompleteDensity
+from skdsmle.mixture.incomplete_fitting import IncompleteFitter
+from skdsmle.mixture.incomplete_rows import IncompleteRows, measure, read_errors
 from skdsmle.mixture.layout import Layout
 from skdsmle.mixture.options import ComponentCounts, MixtureOptions, check_parameters, read_counts
 from skdsmle.mixture.standard_errors import sampling_covariance, summarise
@@ -47,6 +56,8 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
     consistent for any fixed H. All attributes and methods describe the unsmoothed model, as in
     `sklearn.mixture.GaussianMixture`.
 
+    NaN in `X` is a gap, missing at random, in every method.
+
     Parameters
     ----------
     n_components : int, sequence of int or "auto", default=1
@@ -63,6 +74,12 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
     fixed : dict, optional
         Parameters to hold, under the keys "weights", "means" and "covariances". A value has the
         shape of the fitted attribute, or is a dict from component to value.
+    error_variance : float, array-like or dict, optional
+        The variance of the columns' measurement errors: one for all, one for each, a dict by
+        column, or a covariance matrix. The mixture then describes the true values.
+    error_std_columns : dict, optional
+        Maps a noisy column to the column of `X` that holds each row's error sd. The mixture is of
+        the other columns, in their order.
     h : float or "auto", default="auto"
         H is `h` times the scale matrix. 0 gives ordinary maximum likelihood.
     kernel_scale : "auto", "covariance", float or array-like, default="auto"
@@ -143,6 +160,7 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
     """
 
     _sampling_covariance: np.ndarray | None
+    _error_fields: State | None
 
     def __init__(
         self,
@@ -153,6 +171,8 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
         shrinkage: float | str = "auto",
         reg_covar: float = 0.0,
         fixed: Mapping[str, Any] | None = None,
+        error_variance: ArrayLike | Mapping[Column, float] | None = None,
+        error_std_columns: Mapping[Column, Column] | None = None,
         h: float | str = "auto",
         kernel_scale: str | ArrayLike = "auto",
         integration: str = "auto",
@@ -178,6 +198,8 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
         self.shrinkage = shrinkage
         self.reg_covar = reg_covar
         self.fixed = fixed
+        self.error_variance = error_variance
+        self.error_std_columns = error_std_columns
         self.h = h
         self.kernel_scale = kernel_scale
         self.integration = integration
@@ -235,6 +257,7 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
         model = cls(count, covariance_type=covariance_type, tails=tails)
         model._read_training(means if np.ndim(means) == 2 else table, None)
         model.n_samples_ = model._effective_rows = 0.0
+        model._error_fields, model._was_complete = None, True
 
         reader = Reader(model._kind, count, model.fitted_header())
         mixture = reader.mixture(weights, table, covariances)
@@ -258,17 +281,26 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return each row's most probable component."""
         fitted = self._as_fitted()
-        return fitted._density.labels(fitted.read_rows(X, keep_float32=True))
+        rows = fitted._read_new(X)
+        if isinstance(rows, Measurements):
+            return fitted._incomplete_density.responsibilities(rows).argmax(axis=1)
+        return fitted._density.labels(rows)
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Return the probability of each component, for each row."""
         fitted = self._as_fitted()
-        return fitted._density.responsibilities(fitted.read_rows(X, keep_float32=True))
+        rows = fitted._read_new(X)
+        if isinstance(rows, Measurements):
+            return fitted._incomplete_density.responsibilities(rows)
+        return fitted._density.responsibilities(rows)
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
-        """Return the log density of each row."""
+        """Return the log density of what was observed in each row, with any noise that it has."""
         fitted = self._as_fitted()
-        return fitted._density.log_density(fitted.read_rows(X, keep_float32=True))
+        rows = fitted._read_new(X)
+        if isinstance(rows, Measurements):
+            return fitted._incomplete_density.log_density(rows)
+        return fitted._density.log_density(rows)
 
     def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean log density of the rows, which are not smoothed."""
@@ -283,6 +315,55 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
         normals = self.fitted_density()[0]
         rows, labels = normals.draw(n_samples, rng)
         return rows, labels // (len(normals) // len(self.weights_))
+
+    def impute(
+        self, X: ArrayLike, return_std: bool = False
+    ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+        """Return each row's expected true values, in the columns of `means_`.
+
+        Gaps are filled, noisy values are drawn in, and exact ones stay as they are. With
+        `return_std`, also return the standard deviations, which take the fit as the truth.
+
+        Examples
+        --------
+        >>> model = DSMixture.from_parameters([1.0], [[0.0, 0.0]], [[[1.0, 0.5], [0.5, 1.0]]])
+        >>> model.impute([[2.0, np.nan]])
+        array([[2., 1.]])
+        """
+        measured = self.read_measurements(X)
+        found = self._as_fitted()._incomplete_density.true_values(measured, with_sds=return_std)
+        return (found[0], found[1]) if return_std else found[0]
+
+    def marginal(self, columns: Column | Sequence[Column]) -> Self:
+        """Return the fitted mixture of some of the true columns, in the order given."""
+        fitted = self._as_fitted()
+        places = fitted._places(np.atleast_1d(np.asarray(columns, dtype=object)), "columns")
+        margin, dof = fitted._mixture.marginal(places), fitted.degrees_of_freedom_
+        return fitted._on_columns(margin, places, fitted._fitted_type, dof)
+
+    def conditional(self, values: Mapping[Column, float]) -> Self:
+        """Return the fitted mixture of the other columns, given true `values` by column.
+
+        The components keep their order. With heavy tails, each becomes its ten normals.
+        """
+        fitted = self._as_fitted()
+        if not hasattr(values, "items"):
+            raise ValueError(f"values must be a dict by column, as in {{0: 1.5}}; got {values!r}.")
+        pairs, row = dict(values.items()), np.full(fitted.means_.shape[1], np.nan)
+        row[fitted._places(list(pairs), "values")] = read_numbers(list(pairs.values()), "values")
+        if not len(others := np.flatnonzero(np.isnan(row))):
+            raise ValueError("values gives every column, which leaves none to have a distribution.")
+        normals, layout = fitted.fitted_density()
+        kind = "full" if layout.heavy and layout.covariance_type.tied else fitted._fitted_type
+        return fitted._on_columns(conditioned(normals, row), others, kind, np.inf)
+
+    def cdf(self, x: ArrayLike, column: Column = 0) -> np.ndarray:
+        """Return the distribution function of one true column, in the shape of `x`."""
+        return self._along(column).cdf(read_numbers(x, "x", allow_infinity=True))
+
+    def quantile(self, q: ArrayLike, column: Column = 0) -> np.ndarray:
+        """Return quantiles of one true column, in the shape of `q`. It inverts `cdf`."""
+        return self._along(column).quantile(read_levels(q, "q"))
 
     def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return Akaike's criterion, with the likelihood of `bic`. Lower is better."""
@@ -307,6 +388,11 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
         """
         if not self._as_fitted().n_samples_:
             raise ValueError("This mixture was given its parameters, so they have no errors.")
+        if not self._was_complete:
+            raise ValueError(
+                "summary's errors are those of complete and exact rows, and this fit had gaps or "
+                "noise. Use skdsmle.bootstrap(model, X).summary()."
+            )
         return summarise(
             self._mixture,
             self._layout,
@@ -314,7 +400,7 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
             self._effective_rows,
             self._sampling_covariance,
             f"DSMixture on {self._describe_rows()}",
-            column_names(self),
+            self.modelled_header().names,
             alpha,
         )
 
@@ -325,6 +411,76 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
         """
         fitted = self._as_fitted()
         return expanded(fitted._mixture, fitted.degrees_of_freedom_), fitted._layout
+
+    def read_rows(self, X: ArrayLike, *, keep_float32: bool = False) -> np.ndarray:
+        """Return new rows as floats, for a test or a distance, which needs them exact and whole."""
+        if isinstance(rows := self._read_new(X, keep_float32=keep_float32), Measurements):
+            fault = "this mixture has an error model" if self._error_fields else "X contains NaN"
+            raise ValueError(f"This needs rows that are complete and exact, and {fault}.")
+        return rows
+
+    def read_measurements(self, X: ArrayLike) -> Measurements:
+        """Check new rows. Return them in the columns of `means_`, with their gaps and noise."""
+        fitted = self._as_fitted()
+        return measure(super(DSMixture, fitted).read_rows(X), fitted.error_model())
+
+    def error_model(self) -> ErrorModel | None:
+        """Where each column of the mixture is in X, and the size of its error, if any is noisy."""
+        stored = self._error_fields
+        return load_error_model(stored, self.fitted_header().names) if stored else None
+
+    def modelled_header(self) -> Header:
+        """The labels of the columns of `means_`, which are those of X less any that hold sds."""
+        errors, header = self.error_model(), self.fitted_header()
+        return errors.header(header) if errors else header
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _read_table(self, X: ArrayLike, *, keep_float32: bool = False) -> np.ndarray:
+        return read_table(X, allow_nan=True, keep_float32=keep_float32)
+
+    def _read_new(self, X: ArrayLike, *, keep_float32: bool = True) -> np.ndarray | Measurements:
+        """New rows, as a plain table if they are complete and exact."""
+        data, errors = super().read_rows(X, keep_float32=keep_float32), self.error_model()
+        return measure(data, errors) if errors or np.isnan(data.min()) else data
+
+    def _aligned_kernel_scale(self) -> str | ArrayLike:
+        return self.modelled_header().aligned(self.kernel_scale, "kernel_scale", square=True)
+
+    def _places(self, columns: Sequence[Column] | np.ndarray, argument: str) -> np.ndarray:
+        header = self.modelled_header()
+        places = [header.position(column, argument) for column in columns]
+        if not places or len(set(places)) < len(places):
+            raise ValueError(
+                f"{argument} must name one or more columns, each once; got {list(columns)!r}."
+            )
+        return np.array(places)
+
+    def _along(self, column: Column) -> UnivariateMixture:
+        fitted = self._as_fitted()
+        return along(fitted.fitted_density()[0], fitted._places([column], "column")[0])
+
+    def _on_columns(self, mixture: Mixture, places: np.ndarray, kind: str, dof: float) -> Self:
+        """A fitted estimator for a mixture of some of this one's columns, under their labels."""
+        covariances = COVARIANCE_TYPES[kind].to_public(mixture.covariances)
+        model = self.from_parameters(
+            mixture.weights,
+            mixture.means,
+            covariances,
+            covariance_type=kind,
+            degrees_of_freedom=dof,
+        )
+        labels = self.modelled_header().labels
+        return model._labelled([labels[place] for place in places])
+
+    def _labelled(self, labels: list[Label]) -> Self:
+        self._labels = labels
+        if all(isinstance(label, str) for label in labels):
+            self.feature_names_in_ = np.array(labels, dtype=object)
+        return self
 
     @property
     def _kind(self) -> CovarianceType:
@@ -349,19 +505,23 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
         check_parameters(self)
         warm = self.warm_start and hasattr(self, "_fitted_type")
         data, weights = self._read_training(X, sample_weight, same_columns=warm)
-        kind, n_columns = self._kind, data.shape[1]
+        errors = read_errors(self.fitted_header(), self.error_variance, self.error_std_columns)
+        self._error_fields = store_error_model(errors) if errors else None
+        header = self.modelled_header()
+        kind, n_columns = self._kind, len(header.names)
         if kind.shape == "full" and n_columns > MAX_FULL_COLUMNS:
             raise ValueError(
                 f"covariance_type={self.covariance_type!r} serves at most {MAX_FULL_COLUMNS} "
                 f"columns, and X has {n_columns}. Use covariance_type='diag', or fewer columns."
             )
-        rows, weights = weights.distinct(data)
-        check_spread(rows, column_names(self))
+        rows, weights = self._training_rows(data, weights, errors)
+        self._was_complete, self._effective_rows = not isinstance(rows, IncompleteRows), rows.total
+        check_spread(rows, header.names)
         counts = read_counts(self.n_components, self.max_components, rows)
         if warm:
             counts = [self._continued_count(counts)]
 
-        reader = Reader(kind, counts[0], self.fitted_header())
+        reader = Reader(kind, counts[0], header)
         fixed = reader.fixed(self.fixed)
         if warm:
             start = reader.start(self.weights_, self.means_, self.precisions_)
@@ -371,13 +531,30 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
             raise ValueError("fixed and starting values need one number for n_components.")
         # Fixed values need not respect the data's dependent columns, and a sphere cannot.
         droppable = kind.shape != "spherical" and not (fixed.means or fixed.covariances)
+        dof = self.degrees_of_freedom_ if warm else np.inf
         with block_threads(self.n_jobs) as n_threads:
+            options = self._options(counts, fixed, start, dof, n_threads)
+            if isinstance(rows, IncompleteRows):
+                return IncompleteFitter.of(
+                    rows, weights, options, header.names, droppable=droppable
+                )
             columns = find_columns(
                 rows, drop_constant=droppable, drop_collinear=droppable and kind.shape == "full"
             )
-            scale = Scale.from_rows(rows, columns, column_names(self), kind.shape)
-        dof = self.degrees_of_freedom_ if warm else np.inf
-        return Fitter(scale, weights, self._options(counts, fixed, start, dof, n_threads))
+            return Fitter(
+                Scale.from_rows(rows, columns, header.names, kind.shape), weights, options
+            )
+
+    def _training_rows(
+        self, data: np.ndarray, weights: Weights, errors: ErrorModel | None
+    ) -> tuple[Rows, Weights]:
+        if errors is None and not np.isnan(data.min()):
+            return weights.distinct(data)
+        rows, merged = IncompleteRows.distinct(measure(data, errors), weights)
+        rows.check_observed(self.modelled_header().names)
+        if rows.measured.observed.all() and not rows.measured.errors.any():
+            return merged.distinct(rows.X)
+        return rows, merged
 
     @property
     def _is_choosing(self) -> bool:
@@ -439,7 +616,7 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
                 }
             if with_sdof:
                 self.sdof_ = kernel_dof(fitter.scale.rows, fit.kernel, FITTED_ROWS)
-            if with_sdof and fitter.weights.is_sampling:
+            if with_sdof and fitter.weights.is_sampling and self._was_complete:
                 self._sampling_covariance = sampling_covariance(
                     self._mixture,
                     self._layout,
@@ -484,7 +661,7 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
     def _store(self, fit: MixtureFit, fitter: Fitter) -> None:
         scale, options = fitter.scale, fitter.options
         # A ridge gives a dependent column a variance in the data's units, like any other.
-        columns = Columns.all_kept(self.n_features_in_) if options.reg_covar else scale.columns
+        columns = Columns.all_kept(len(scale.rounding)) if options.reg_covar else scale.columns
         self._store_columns(columns, scale.dropped_variances)
         self._store_parameters(fit.mixture, fit.dof, options.fixed)
         self.shrinkage_ = options.shrinkage
@@ -523,12 +700,22 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
         return Mixture(self.weights_, self.means_, covariances)
 
     @property
+    def _columns(self) -> Columns:
+        """Every mean obeys the columns' relations, so no row of the data need be kept for them."""
+        return Columns(self._kept, self._dropped, self.means_[self.weights_.argmax()], self._slopes)
+
+    @property
+    def _incomplete_density(self) -> IncompleteDensity:
+        normals, count = self.fitted_density()[0], len(self.weights_)
+        return IncompleteDensity(
+            normals, count, self._columns, self._dropped_variances, self.n_jobs
+        )
+
+    @property
     def _density(self) -> Density:
         normals, layout = self.fitted_density()
         kind = layout.covariance_type
-        # Every mean obeys the columns' relations, so no row of the data need be kept for them.
-        origin = self.means_[self.weights_.argmax()]
-        columns = Columns(self._kept, self._dropped, origin, self._slopes)
+        columns = self._columns
         if len(columns.dropped) or layout.heavy:
             gaussians = Gaussians.factor(normals.marginal(columns.kept), kind.algebra)
         else:
@@ -543,6 +730,7 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
         super()._migrate(state, saved_format)
         if saved_format < 2:
             del state["_origin"]
+            state["_error_fields"], state["_was_complete"] = None, True
             kind = COVARIANCE_TYPES[state["_fitted_type"]]
             state["n_parameters_"] = Layout(kind, state["_is_fixed"], state["_kept"]).n_parameters
             state["_sampling_covariance"] = state["selection_"] = None
@@ -550,10 +738,17 @@ class DSMixture(DensityMixin, SmoothedEstimator[Fitter]):
             state["degrees_of_freedom_"] = np.inf
 
     def _weighted_rows(self, X: ArrayLike, sample_weight: ArrayLike | None) -> Rows:
-        data = self.read_rows(X)
-        return self.read_weights(sample_weight, len(data)).distinct(data)[0]
+        rows = self._read_new(X, keep_float32=False)
+        weights = self.read_weights(sample_weight, len(rows))
+        if isinstance(rows, Measurements):
+            return IncompleteRows.distinct(rows, weights)[0]
+        return weights.distinct(rows)[0]
 
     def _deviance(self, rows: Rows) -> float:
+        if isinstance(rows, IncompleteRows):
+            return -2 * self._incomplete_density.rounded_log_likelihood(
+                rows, self.rounding_variance_
+            )
         return -2 * self._density.rounded_log_likelihood(rows, self.rounding_variance_)
 
     def _bic(self, rows: Rows) -> float:

@@ -88,7 +88,9 @@ class Fitter:
     @cached_property
     def unshrunk(self) -> "Fitter":
         """The fitter of the same data with no prior."""
-        return Fitter(self.scale, self.weights, replace(self.options, shrinkage=0.0))
+        return replace(
+            self, options=replace(self.options, shrinkage=0.0), _latest={}, _last_nodes={}
+        )
 
     def fit(self, n_components: int, h: float | None, kernel_scale: str | ArrayLike) -> MixtureFit:
         """Fit at `h`, or at the automatic value if it is None."""
@@ -148,19 +150,33 @@ class Fitter:
     def _nodes(self, kernel: Kernel, integration: str, n_draws: int | None = None) -> Nodes:
         rows, variances = self.scale.rows, self._algebra.variances
         is_narrow = (variances(kernel.covariance) < _NARROW * variances(self.scale.local)).all()
-        is_binned = len(kernel.covariance) <= bandwidth.GRID_COLUMNS
         key = (kernel.covariance.tobytes(), integration, n_draws)
-        if integration == "auto" and n_draws is None and is_narrow and not is_binned:
+        if integration == "auto" and n_draws is None and is_narrow and not self._is_binned(kernel):
             integration, n_draws = "monte_carlo", 1 if len(rows) > _MANY_ROWS else 2
         if key not in self._last_nodes:
             self._last_nodes.clear()
             # The automatic nodes are a rule of integration, which depends on the data alone.
             rng = np.random.default_rng(0) if key[1] == "auto" else self.options.rng(0)
-            points = kernel.whiten_rows(rows)
-            self._last_nodes[key] = make_nodes(
-                points, rows.weights, kernel.relative_size, rng, integration, n_draws
-            )
+            self._last_nodes[key] = self._make_nodes(kernel, rng, integration, n_draws)
         return self._last_nodes[key]
+
+    def _is_binned(self, kernel: Kernel) -> bool:
+        return len(kernel.covariance) <= bandwidth.GRID_COLUMNS
+
+    def _make_nodes(
+        self, kernel: Kernel, rng: np.random.Generator, integration: str, n_draws: int | None
+    ) -> Nodes:
+        points, weights = kernel.whiten_rows(self.scale.rows), self.scale.rows.weights
+        return make_nodes(points, weights, kernel.relative_size, rng, integration, n_draws)
+
+    def _final_integration(self, *, is_one_normal: bool) -> str:
+        """For one normal the Laplace objective is exact, and it takes the rows as they are."""
+        integration = self.options.integration
+        return "laplace" if integration == "auto" and is_one_normal else integration
+
+    def _log_volume(self, kernel: Kernel) -> float:
+        """What whitening adds to the mean log density of the rows."""
+        return kernel.log_volume
 
     def _search(self, kernel: Kernel, known: Estimates | None) -> dict[int, Candidates]:
         counts, nodes = self.options.component_counts, self._nodes(kernel, "auto")
@@ -177,7 +193,7 @@ class Fitter:
         n_nodes = len(search.nodes) if search.sampled else np.inf
         found = {}
         for count, optima in path.items():
-            log_evidence = self._n_rows * (optima.merit - kernel.log_volume)
+            log_evidence = self._n_rows * (optima.merit - self._log_volume(kernel))
             lacks_rows = search.missing_rows(optima.model.weights(optima.points[:1]))[0] > 0
             if lacks_rows and count > counts[0]:
                 log_evidence = -np.inf
@@ -209,11 +225,10 @@ class Fitter:
         """
         options, mixtures = self.options, candidates.estimates.mixtures
         model = self._model(mixtures.weights.shape[1], frame, smoothed=smoothed)
-        integration = options.integration
-        # For one normal the Laplace objective is exact, and it takes the rows as they are.
         is_one_normal = model.n_components == 1 and not model.heavy
-        if not smoothed or (integration == "auto" and is_one_normal):
-            integration = "laplace"
+        integration = (
+            self._final_integration(is_one_normal=is_one_normal) if smoothed else "laplace"
+        )
         nodes, tol = self._nodes(frame, integration, options.n_draws), options.tol
         if tol is None:
             tol = automatic_tol(model, len(nodes), self._n_rows, frame.relative_size)
@@ -222,7 +237,7 @@ class Fitter:
             if smoothed:
                 return np.zeros(len(points))
             # Without a kernel, a collapse has an infinite likelihood.
-            return _COLLAPSE_PENALTY * self._is_collapsed(model.unpack(points).mixtures)
+            return _COLLAPSE_PENALTY * self._is_collapsed(model.unpack(points).mixtures, frame)
 
         widening = self._predictive_factors(mixtures, model) if candidates.as_reported else 1.0
         starts = self._transfer(candidates, frame, smoothed=smoothed, widening=widening)
@@ -238,12 +253,12 @@ class Fitter:
             keep_rivals=not smoothed,
         )
         best = maximiser.estimates
-        if not smoothed and self._is_collapsed(best.mixtures)[0]:
+        if not smoothed and self._is_collapsed(best.mixtures, frame)[0]:
             raise CollapseError(
                 "At h=0 a component collapsed onto too few distinct rows: the likelihood is "
                 "unbounded, and has no maximum near any start. Use h='auto' or fewer components."
             )
-        trace = maximiser.trace - frame.log_volume
+        trace = maximiser.trace - self._log_volume(frame)
         if model.prior:
             # The flat prior of the means needs a unit, which must not be the kernel's.
             log_volume = model.n_columns * np.log(frame.relative_size) / 2
@@ -257,8 +272,8 @@ class Fitter:
         )
         return fit, Candidates(frame, best, np.inf)
 
-    def _is_collapsed(self, mixtures: Mixture) -> np.ndarray:
-        """Whether each mixture has a free variance at or near the floor."""
+    def _is_collapsed(self, mixtures: Mixture, frame: Kernel) -> np.ndarray:
+        """Whether each mixture has a free variance at or near the floor, which is `frame`."""
         is_free = ~self.options.fixed.mask(mixtures.weights.shape[1])[2]
         eigenvalues = self._algebra.eigenvalues(mixtures.covariances)[:, is_free]
         return eigenvalues.min(axis=(-2, -1), initial=np.inf) < _COLLAPSED

@@ -22,7 +22,7 @@ def named_parameters(fitted: AnyMixture) -> dict[str, float]:
     """The estimates, under the names that `DSMixture.summary` gives them."""
     layout = _layout(fitted)
     values = layout.values(components(fitted)).tolist()
-    return dict(zip(layout.names(column_names(fitted)), values, strict=True))
+    return dict(zip(layout.names(_names(fitted)), values, strict=True))
 
 
 def align(fitted: AnyMixture, reference: Mapping[str, float]) -> list[int]:
@@ -33,7 +33,7 @@ def align(fitted: AnyMixture, reference: Mapping[str, float]) -> list[int]:
     values may trade places.
     """
     kind, mixture = _layout(fitted).covariance_type, components(fitted)
-    n_components, columns = len(mixture.weights), column_names(fitted)
+    n_components, columns = len(mixture.weights), _names(fitted)
     is_fixed = _layout(fitted).is_fixed
     named = [int(match[1]) for name in reference if (match := re.match(r"mean\[(\d+), ", name))]
     n_labels = n_components if is_fixed.any() else max(n_components, max(named, default=0) + 1)
@@ -81,6 +81,10 @@ def components(fitted: AnyMixture) -> Mixture:
     kind = _layout(fitted).covariance_type
     covariances = kind.from_public(fitted.covariances_, *fitted.means_.shape)
     return Mixture(fitted.weights_, fitted.means_, covariances)
+
+
+def _names(fitted: AnyMixture) -> list[str]:
+    return fitted.modelled_header().names if isinstance(fitted, DSMixture) else column_names(fitted)
 
 
 def _layout(fitted: AnyMixture) -> Layout:

@@ -17,6 +17,7 @@ from skdsmle.mixture import tails
 from skdsmle.mixture.em import Estimates, Model
 from skdsmle.mixture.expectation import Expectation, StudentExpectation
 from skdsmle.mixture.given import UserValues
+from skdsmle.mixture.incomplete_nodes import IncompleteExpectation, IncompleteNodes
 from skdsmle.mixture.moves import Neighbourhood
 from skdsmle.mixture.options import MixtureOptions
 from skdsmle.mixture.prior import Prior
@@ -93,7 +94,7 @@ class Search:
 
     def _on_sample(self, size: int) -> "Search":
         # The sample is a rule of integration. With a fixed seed it depends on the data alone.
-        sample = Nodes(*self.nodes.thinned(size, np.random.default_rng(0)).arrays())
+        sample = self.nodes.thinned(size, np.random.default_rng(0)).flattened()
         n_rows = self.n_rows if len(self.nodes) <= size else min(self.n_rows, size)
         return replace(self, nodes=sample, n_rows=n_rows)
 
@@ -183,16 +184,22 @@ class Search:
         return int(np.clip(_BUDGET / model.cost(len(self.nodes)), 1, most))
 
     def neighbourhood(self, optima: Optima) -> Neighbourhood:
-        estimates = optima.estimates
-        columns = self._columns if self.n_moves(optima.model) > 1 else None
-        return Neighbourhood(estimates.mixtures[0], estimates.dofs[0], self.nodes, columns)
+        estimates, near = optima.estimates, self._completed(optima)
+        columns = near._columns if self.n_moves(optima.model) > 1 else None
+        return Neighbourhood(estimates.mixtures[0], estimates.dofs[0], near.nodes, columns)
+
+    def _completed(self, optima: Optima) -> "Search":
+        """The search with any gaps filled from the best optimum, so that its moves can be seen."""
+        if not isinstance(self.nodes, IncompleteNodes):
+            return self
+        return replace(self, nodes=self.nodes.redrawn(optima.estimates.mixtures[0]))
 
     def moved(self, optima: Optima, responsibilities: list[np.ndarray]) -> np.ndarray:
         """Starts from the moves of the best optimum, under its own centre and tails."""
         best = optima.estimates[:1]
         precision = self._algebra.inverse(best.mixtures.covariances[0]).mean(axis=0)
         centre = self._algebra.inverse(precision)
-        return self.starts(responsibilities, centre=centre, dof=best.dofs[0])
+        return self._completed(optima).starts(responsibilities, centre=centre, dof=best.dofs[0])
 
     def starts(
         self,
@@ -285,7 +292,10 @@ class Search:
         """
         options, n_rows = self.options, self.scale.rows.total
         if options.shrinkage and not options.heavy and n_rows <= _MOST_STUDENT_ROWS:
-            return StudentExpectation(self.nodes, self._algebra, 0.0, float(np.sqrt(n_rows)))
+            dof = float(np.sqrt(n_rows))
+            if isinstance(self.nodes, IncompleteNodes):
+                return IncompleteExpectation(self.nodes, 0.0, dof=dof)
+            return StudentExpectation(self.nodes, self._algebra, 0.0, dof)
         return self.model(1).expectation(self.nodes, 0.0, options.n_threads)
 
     def _maximise(self, responsibilities: list[np.ndarray], centre: np.ndarray) -> Mixture:

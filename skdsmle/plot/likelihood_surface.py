@@ -91,6 +91,8 @@ class LikelihoodSurfaceDisplay(Display):
         """
         fitted = Fitted.of(estimator, DSMixture)
         model, count = fitted.model, fitted.model.n_components_
+        if model.error_model():
+            raise ValueError("The surface is for exact rows, and this mixture has an error model.")
         if len(fitted.names) > 1:
             raise ValueError(
                 f"The surface is for a mixture in one column, and this has {len(fitted.names)}. "

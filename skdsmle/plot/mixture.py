@@ -11,6 +11,8 @@ from scipy.stats import t
 from sklearn.base import BaseEstimator
 from sklearn.mixture import GaussianMixture
 
+from skdsmle.core.header import Header
+from skdsmle.core.weights import check_weights
 from skdsmle.mixture import DSMixture
 from skdsmle.mixture.labels import components
 from skdsmle.plot.display import Artist, Axes, Display, label_axes
@@ -20,12 +22,25 @@ from skdsmle.plot.marks import draw_histogram, draw_rows, ellipse
 _SHARES = (0.5, 0.95)
 
 
+def _shown(
+    fitted: Fitted, rows: Any, sample_weight: ArrayLike | None
+) -> tuple[np.ndarray, np.ndarray, Header]:
+    """The rows in the mixture's columns, with NaN for their gaps; their weights; and the labels."""
+    if not isinstance(model := fitted.model, DSMixture):
+        return *fitted.checked(rows, sample_weight), fitted.header
+    measured, errors = model.read_measurements(rows), model.error_model()
+    data = np.where(measured.observed, measured.points, np.nan).T
+    header = errors.header(fitted.header) if errors else fitted.header
+    return data, check_weights(sample_weight, len(data)), header
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class MixtureDisplay(Display):
     """A Gaussian mixture over its data, in one column or two.
 
     One column shows a histogram, the density and its components. Two show the rows, coloured by
-    component, and the ellipses that hold 50% and 95% of each component.
+    component, and the ellipses that hold 50% and 95% of each component. Rows with a gap in those
+    columns are not drawn. Noisy rows are drawn as measured, so they spread beyond the mixture.
 
     Parameters
     ----------
@@ -85,17 +100,20 @@ class MixtureDisplay(Display):
         """
         fitted = Fitted.of(estimator, DSMixture, GaussianMixture)
         model, rows = fitted.model, fitted.transformed(X)
-        data, frequencies = fitted.checked(rows, sample_weight)
-        places = find_columns(columns, fitted.header)
+        data, frequencies, header = _shown(fitted, rows, sample_weight)
+        places = find_columns(columns, header)
+        is_seen = ~np.isnan(data[:, places]).any(axis=1)
+        if not frequencies[is_seen].any():
+            raise ValueError("No row is observed in all the columns to draw. Choose other columns.")
         margin = components(model).marginal(np.array(places))
         return cls(
-            points=data[:, places],
-            sample_weight=frequencies,
-            labels=model.predict(rows),
+            points=data[is_seen][:, places],
+            sample_weight=frequencies[is_seen],
+            labels=model.predict(rows)[is_seen],
             weights=margin.weights,
             means=margin.means,
             covariances=margin.matrices,
-            names=[fitted.names[place] for place in places],
+            names=[header.names[place] for place in places],
             degrees_of_freedom=getattr(model, "degrees_of_freedom_", np.inf),
         ).plot(ax, **style)
 

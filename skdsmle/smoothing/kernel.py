@@ -112,9 +112,14 @@ class Scale:
 
     @classmethod
     def from_rows(
-        cls, rows: Rows, columns: Columns, names: Sequence[str], shape: Shape = "full"
+        cls,
+        rows: Rows,
+        columns: Columns,
+        names: Sequence[str],
+        shape: Shape = "full",
+        rounding: np.ndarray | None = None,
     ) -> Self:
-        rounding = rounding_variance(rows)
+        rounding = rounding_variance(rows) if rounding is None else rounding
         local = local_covariance(
             rows.sample.values()[:, columns.kept],
             rows.sample.weights,

@@ -1,6 +1,6 @@
 """Weighted nodes that stand for the smoothed data, in the kernel's whitened coordinates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -89,12 +89,22 @@ class Nodes:
         """Return about `size` nodes for the same smoothed data. Outlying centres stay."""
         if len(self) <= size:
             return self
-        centres, weights = self.centres, self.weights
-        if len(weights) > size:
-            centres, weights = _sample_with_outliers(centres, weights, size)
+        kept = self
+        if len(self.weights) > size:
+            kept = self.taken(*_sample_with_outliers(self.centres, self.weights, size))
         if self.offsets is None:
-            return Nodes(centres, weights)
-        return monte_carlo_nodes(centres, weights, max(size // len(weights) // 2 * 2, 1), rng)
+            return kept
+        n_draws = max(size // len(kept.weights) // 2 * 2, 1)
+        drawn = monte_carlo_nodes(kept.centres, kept.weights, n_draws, rng)
+        return replace(kept, offsets=drawn.offsets, shares=drawn.shares)
+
+    def taken(self, picks: np.ndarray, weights: np.ndarray) -> "Nodes":
+        """Some of the centres, with new weights."""
+        return replace(self, centres=self.centres.take(picks, axis=1), weights=weights)
+
+    def flattened(self) -> "Nodes":
+        """The same nodes, each as a centre with no offsets."""
+        return Nodes(*self.arrays())
 
 
 def make_nodes(
@@ -213,7 +223,7 @@ def _split_heavy(
 def _sample_with_outliers(
     points: np.ndarray, weights: np.ndarray, size: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Sample the bulk by weight, and separately whatever lies far outside that sample."""
+    """Pick from the bulk by weight, and separately whatever lies far outside that sample."""
     picks, counts = systematic_sample(np.cumsum(weights), size)
     sample = points.take(picks, axis=1)
     margin = np.ptp(sample, axis=1) / 2 + _FAR
@@ -227,4 +237,4 @@ def _sample_with_outliers(
         chosen, far_counts = systematic_sample(np.cumsum(far_weights), size // _FAR_SHARE)
         far, far_weights = far[chosen], far_counts * (far_weights.sum() / far_counts.sum())
     bulk_weights = counts * ((1 - far_weights.sum()) / size)
-    return np.hstack([sample, points[:, far]]), np.r_[bulk_weights, far_weights]
+    return np.r_[picks, far], np.r_[bulk_weights, far_weights]

@@ -236,7 +236,7 @@ def test_ordinary_likelihood_says_when_it_has_no_maximum(rng):
         (np.full((20, 2), 3.0), "constant"),
         ([[1.0, 2.0]], "1 sample"),
         ([[0.0], [1e200], [1.0]], "x0.*units"),
-        ([[0.0], [np.nan], [1.0]], "NaN"),
+        ([[0.0, np.nan], [1.0, np.nan]], "NaN"),
         ([[0.0], [1.0]], "n_components=3"),
     ],
 )
