@@ -231,7 +231,7 @@ class Fitter:
         )
         nodes, tol = self._nodes(frame, integration, options.n_draws), options.tol
         if tol is None:
-            tol = automatic_tol(model, len(nodes), self._n_rows, frame.relative_size)
+            tol = automatic_tol(model, nodes.work, self._n_rows, frame.relative_size)
 
         def penalty(points: np.ndarray) -> np.ndarray:
             if smoothed:

@@ -19,6 +19,7 @@ from skdsmle.mixture.expectation import LEAST_LOG, Expectation, Moments, Sums
 from skdsmle.smoothing.nodes import Nodes
 
 _BLOCK = 2**18  # numbers in a block's largest array
+_COST = 15  # of a node, in complete ones: 10 to 35 were measured, from 3 columns to 56
 _LEAST_NODES = 128  # in a block, under which the calls cost more than the arithmetic
 
 
@@ -33,6 +34,10 @@ class IncompleteNodes(Nodes):
     measured: Measurements
     to_columns: np.ndarray
     algebra: Full
+
+    @property
+    def work(self) -> int:
+        return _COST * len(self)
 
     def taken(self, picks: np.ndarray, weights: np.ndarray) -> "IncompleteNodes":
         centres = self.centres.take(picks, axis=1)

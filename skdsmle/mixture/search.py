@@ -152,7 +152,7 @@ class Search:
     def improved(self, optima: Optima) -> Optima:
         """Merge and split while that gains."""
         model = optima.model
-        affordable = max(int(_MOVES_BUDGET / model.cost(len(self.nodes))), 1)
+        affordable = max(int(_MOVES_BUDGET / model.cost(self.nodes.work)), 1)
         for _ in range(min(model.n_components, affordable) if model.n_components > 1 else 0):
             needed = optima.merit + _WORTHWHILE * self._tol(model)
             neighbourhood, n_moves = self.neighbourhood(optima), self.n_moves(model)
@@ -309,7 +309,7 @@ class Search:
         return mixtures
 
     def _tol(self, model: Model) -> float:
-        resolution = max(model.resolution(len(self.nodes), self.n_rows), _FINEST)
+        resolution = max(model.resolution(self.nodes.work, self.n_rows), _FINEST)
         return resolution * (SAMPLE_SLACK if self.sampled else 1) / self.n_rows
 
     def _margin(self, model: Model) -> float:

@@ -54,6 +54,11 @@ class Nodes:
     def __len__(self) -> int:
         return len(self.weights) * (1 if self.shares is None else len(self.shares))
 
+    @property
+    def work(self) -> int:
+        """The number of plain nodes that cost as much to evaluate."""
+        return len(self)
+
     def spans(self, size: int) -> list[slice]:
         """Cut the centres into blocks of about `size` nodes, none crossing the pool's end."""
         n_centres = len(self.weights)
