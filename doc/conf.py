@@ -55,7 +55,8 @@ def link_to_built_examples(app, page, source):
 # scikit-learn's manual describes the first three. The others are for this package's own tools.
 PLUMBING = re.compile(
     r"[gs]et_params|get_metadata_routing|set_\w+_request"
-    r"|read_\w+|fitted_\w+|error_model|features|margins|responses|survey_design|relative_variance_gaps"
+    r"|read_\w+|fitted_\w+|modelled_header"
+    r"|error_model|features|margins|responses|survey_design|relative_variance_gaps"
 )
 
 

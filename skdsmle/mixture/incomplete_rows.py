@@ -37,7 +37,9 @@ class _StatedErrors:
 def read_errors(
     header: Header, error_variance: Any, error_std_columns: Mapping[Column, Column] | None
 ) -> ErrorModel | None:
-    if error_variance is None and not error_std_columns:
+    """None if no column is noisy, which to a mixture is no fault."""
+    variances = len(error_variance) if isinstance(error_variance, Mapping) else error_variance
+    if not error_std_columns and (variances is None or not np.any(np.not_equal(variances, 0))):
         return None
     return read_error_model(_StatedErrors(header, error_variance, error_std_columns), {})
 

@@ -133,6 +133,13 @@ def test_the_unsmoothed_fit_is_a_fixed_point_of_em(kind, noisy):
     assert_allclose(model.bic(table), expected)
 
 
+@pytest.mark.parametrize("variance", [0, [0, 0, 0], {}, {"x": 0}])
+def test_errors_of_zero_give_the_plain_fit(variance):
+    frame = pd.DataFrame(X, columns=["x", "y", "z"])
+    model = DSMixture(2, error_variance=variance).fit(frame)
+    assert_allclose(model.covariances_, DSMixture(2).fit(X).covariances_)
+
+
 def test_noise_that_explains_all_the_spread_is_no_collapse():
     for h in [0, "auto"]:
         assert DSMixture(error_variance=1.5, h=h).fit(X[LABELS == 0, :1]).covariances_.item() < 0.1

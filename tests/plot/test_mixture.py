@@ -100,3 +100,14 @@ def test_heavy_tails_have_their_own_ellipses_and_density():
     assert np.mean(np.hypot(*rows.T) < radius) == pytest.approx(0.95, abs=0.006)
     peak = MixtureDisplay.from_estimator(model, rows, columns=0).line_.get_ydata().max()
     assert peak == pytest.approx(3 / 8)
+
+
+def test_rows_with_gaps_and_columns_of_sds_are_not_drawn():
+    frame = IRIS.assign(sd=0.1).iloc[:, ::-1].copy()
+    frame.iloc[:10, 1] = frame.iloc[10:30, 3] = np.nan
+    model = DSMixture(2, error_std_columns={"petal width (cm)": "sd"}).fit(frame)
+    display = MixtureDisplay.from_estimator(model, frame)
+    assert display.names == ["petal width (cm)", "petal length (cm)"]
+    assert_array_equal(display.points, frame.iloc[10:, 1:3])
+    assert_array_equal(display.labels, model.predict(frame)[10:])
+    assert_allclose(display.means, model.means_[:, :2])
