@@ -1,7 +1,7 @@
 """scikit-learn estimators built on double smoothing."""
 
 from skdsmle import datasets
-from skdsmle.disparity import DSMinDisparity, compare_distributions
+from skdsmle.disparity import DSMinDisparity, DSRobustRegressor, compare_distributions
 from skdsmle.inference import Summary
 from skdsmle.measurement_error import (
     DSDeconvolution,
@@ -27,6 +27,7 @@ __all__ = [
     "DSImputer",
     "DSMinDisparity",
     "DSMixture",
+    "DSRobustRegressor",
     "Summary",
     "bootstrap",
     "compare_distributions",

@@ -15,6 +15,7 @@ CASES = {
     "mixture": (ds.DSMixture(2), None),
     "normal": (ds.DSMinDisparity(), None),
     "gamma": (ds.DSMinDisparity("gamma"), None),
+    "robust line": (ds.DSRobustRegressor(), Y + 20.0 * (np.arange(N_ROWS) % 15 == 0)),
     "deconvolution": (ds.DSDeconvolution(**NOISY), None),
     "linear": (ds.DSErrorsInVariables(**NOISY), Y),
     "poisson": (ds.DSErrorsInVariables(family="poisson", **NOISY), Y),

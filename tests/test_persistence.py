@@ -20,6 +20,7 @@ from skdsmle import (
     DSErrorsInVariablesCox,
     DSMinDisparity,
     DSMixture,
+    DSRobustRegressor,
 )
 
 RNG = np.random.default_rng(0)
@@ -34,6 +35,11 @@ CASES = {
     "normal": (DSMinDisparity(), X, None),
     "gamma": (DSMinDisparity("gamma"), X, None),
     "poisson": (DSMinDisparity("poisson"), COUNTS[:, None], None),
+    "robust line": (
+        DSRobustRegressor(),
+        X.assign(kind=pd.cut(X.z, 3, labels=["low", "middle", "high"])),
+        Y + 9 * (COUNTS > 8),
+    ),
     "deconvolution": (DSDeconvolution(replicates=REPLICATES), X, None),
     "linear": (DSErrorsInVariables(replicates=REPLICATES), X, Y),
     "counts": (DSErrorsInVariables(reliability={"a": 0.9}, family="poisson"), X[["a"]], COUNTS),

@@ -80,6 +80,28 @@ def _label(value: Any) -> str | None:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
+def with_dummies(table: np.ndarray, levels: Levels) -> np.ndarray:
+    """Put in each coded column's place a dummy for each of its levels but the first."""
+    if not levels:
+        return table
+    blocks = [
+        column[:, None] == np.arange(1, len(levels[place])) if place in levels else column[:, None]
+        for place, column in enumerate(table.T)
+    ]
+    return np.hstack(blocks, dtype=np.float64)
+
+
+def dummy_names(names: list[str], levels: Levels) -> list[str]:
+    """The names of the columns of `with_dummies`."""
+    return [
+        own
+        for place, name in enumerate(names)
+        for own in (
+            [f"{name}[{each}]" for each in levels[place][1:]] if place in levels else [name]
+        )
+    ]
+
+
 def _values(X: Any, place: int) -> list[Any]:
     return _safe_indexing(X, place, axis=1).to_list()
 

@@ -46,6 +46,12 @@ def read_table(
     return table
 
 
+def check_complete(table: np.ndarray, header: Header) -> None:
+    """Refuse the gaps of an X that was read with them."""
+    if not _is_finite(table):
+        _refuse_gaps(table, header, "X", False, False)
+
+
 def read_numbers(values: ArrayLike, name: str, *, allow_infinity: bool = False) -> np.ndarray:
     """Return floats in the shape of `values`, which may be one number, and has no NaN."""
     values = unmasked(values)

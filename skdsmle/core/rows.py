@@ -59,6 +59,15 @@ class Rows:
         return cls(X, index, weights, low, high)
 
     @classmethod
+    def labelled(cls, X: np.ndarray, weights: np.ndarray) -> tuple[Self, np.ndarray]:
+        """The distinct rows, under positive `weights`, and the place of each row among them."""
+        low, high = _column_range(X)
+        index, tied = _sort_by_projection(X, low, high)
+        is_first, labels = _first_copies(X, index, tied), np.empty(len(X), dtype=np.intp)
+        labels[index] = np.cumsum(is_first) - 1
+        return cls(X, index[is_first], np.bincount(labels, weights), low, high), labels
+
+    @classmethod
     def in_order(cls, X: np.ndarray, weights: np.ndarray) -> Self:
         """Take rows that were computed from ordered ones as they stand."""
         return cls(X, np.arange(len(X)), weights, *_column_range(X))

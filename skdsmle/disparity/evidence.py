@@ -6,7 +6,7 @@ the others makes it allow for their error of estimation, and for a family that c
 the rows in. To set any row aside, a verdict must beat the plain likelihood by a margin.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
@@ -43,13 +43,16 @@ class Departures:
     """How far each row lies below the centre and above it, as two rows, on some even scale.
 
     `log_widths` turn a density on that scale into the row's likelihood, which is at most `limits`.
-    `margins` are the evidence that each side needs.
+    `margins` are the evidence that each side needs, and `clump_margin` that for many rows.
+    `rival` gives the log-likelihood of the rows set aside, given their sides, under another model.
     """
 
     distances: np.ndarray
     log_widths: np.ndarray | float = 0.0
     limits: np.ndarray | float = np.inf
     margins: tuple[float, float] = (MARGIN, MARGIN)
+    clump_margin: float = _CLUMP_MARGIN
+    rival: Callable[[np.ndarray], float] | None = None
 
     @property
     def is_bound(self) -> np.ndarray:
@@ -94,6 +97,12 @@ def keep_all(rows: Trimmable[Fit], fit: Fit, log_likelihood: float) -> Verdict[F
     return Verdict(np.zeros((2, len(rows.weights)), dtype=bool), fit, log_likelihood)
 
 
+def set_aside(rows: Trimmable[Fit], aside: np.ndarray, start: Fit) -> Verdict[Fit]:
+    """Refit the other rows, and score the verdict."""
+    fit, log_likelihood = rows.fit(_kept(aside), start)
+    return Verdict(aside, fit, log_likelihood + _split_score(rows, aside, fit))
+
+
 def weigh_evidence(
     rows: Trimmable[Fit], whole: Verdict[Fit], starts: Iterable[Fit]
 ) -> Verdict[Fit]:
@@ -113,8 +122,7 @@ def weigh_evidence(
             # A pardon may take back a row that is impossible until the fit has moved.
             if aside.tobytes() not in seen and not -np.inf < hope < least and len(tried) < _REFITS:
                 seen.add(aside.tobytes())
-                fit, log_likelihood = rows.fit(_kept(aside), start)
-                tried.append(Verdict(aside, fit, log_likelihood + _split_score(rows, aside, fit)))
+                tried.append(set_aside(rows, aside, start))
         leader = max(tried, key=lambda verdict: verdict.score, default=None)
         if leader is None or (best is not whole and leader.score < best.score):
             break
@@ -154,7 +162,8 @@ def _split_score(rows: Trimmable[Fit], aside: np.ndarray, fit: Fit) -> float:
     further = max(counts[:2].sum() - _USUAL_SHARE * counts.sum(), 0)
     score = xlogy(counts, counts / counts.sum()).sum() - np.dot(aside.any(1), departures.margins)
     score -= _GROWTH * np.log(np.clip(weights.sum(), *_GROWING_ROWS) / _GROWING_ROWS[0])
-    score -= _CLUMP_MARGIN * further / rows.spare_rows(kept)
+    score -= departures.clump_margin * further / rows.spare_rows(kept)
+    of_groups = 0.0
     for group, distances in zip(
         aside & ~(is_remote & departures.is_bound), departures.distances, strict=True
     ):
@@ -165,8 +174,10 @@ def _split_score(rows: Trimmable[Fit], aside: np.ndarray, fit: Fit) -> float:
             variance = (squares[group] @ weights[group] + _LEAST_SCATTER) / count
             own = normal_log_density(squares / variance, np.log(variance)) - logs
             own = np.minimum(own + departures.log_widths, departures.limits)
-            score += own[group] @ weights[group]
-    return float(score)
+            of_groups += own[group] @ weights[group]
+    return float(
+        score + (max(of_groups, departures.rival(aside)) if departures.rival else of_groups)
+    )
 
 
 def _is_remote(departures: Departures, kept: np.ndarray, weights: np.ndarray) -> np.ndarray:

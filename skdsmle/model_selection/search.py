@@ -218,6 +218,7 @@ class BandwidthSearch(MetaEstimatorMixin, VersionedEstimator):
         return scores[self._deciding if self._deciding in scores else next(iter(scores))]
 
     predict = _delegated("predict")
+    predict_interval = _delegated("predict_interval")
     predict_proba = _delegated("predict_proba")
     score_samples = _delegated("score_samples")
     decision_function = _delegated("decision_function")

@@ -65,19 +65,10 @@ def normal_starts(rows: Rows, kept: np.ndarray, rounding: np.ndarray) -> Starts:
         # Without noise of the size of the rounding, a half-sample could be all ties.
         noise = np.random.default_rng(column).standard_normal(size)
         points[column] += np.sqrt(rounding[column]) * noise
-    centre = np.median(points, axis=1, keepdims=True)
-    points -= centre
-    units = np.quantile(np.abs(points), _UNIT_QUANTILE, axis=1, keepdims=True)
     # Under very uneven weights the picks may all be one row, so the fallback looks at every row.
-    units = np.where(units > 0, units, (rows.high - rows.low)[kept, None] + TINY)
-    points /= units
-    points /= np.maximum(np.abs(points).max(axis=0) / _FARTHEST, 1)
-
-    search = _Concentration(points, diagonal=size < _ROWS_FOR_COVARIANCES * n_columns)
-    members = search.halves()
-    for _ in range(_CONCENTRATION_STEPS):
-        distances = search.distances(members)
-        members = distances <= np.partition(distances, search.half, axis=1)[:, [search.half]]
+    centre, units = standardise(points, (rows.high - rows.low)[kept, None])
+    search = _Concentration.of(points)
+    members = search.concentrated(_CONCENTRATION_STEPS)
     factors = np.median(search.distances(members), axis=1) / (2 * gammaincinv(n_columns / 2, 0.5))
     factors = np.maximum(factors, _LEAST_FACTOR)
     for step in range(_REWEIGHTING_STEPS):
@@ -99,12 +90,32 @@ def normal_starts(rows: Rows, kept: np.ndarray, rounding: np.ndarray) -> Starts:
     return Starts(centre.T + means * units.T, covariances, share, direction * units[:, 0])
 
 
+def standardise(points: np.ndarray, spans: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+    """Centre and scale `points` in place. `spans` are the units of columns that are mostly tied."""
+    centre = np.median(points, axis=1, keepdims=True)
+    points -= centre
+    units = np.quantile(np.abs(points), _UNIT_QUANTILE, axis=1, keepdims=True)
+    units = np.where(units > 0, units, spans + TINY)
+    points /= units
+    points /= np.maximum(np.abs(points).max(axis=0) / _FARTHEST, 1)
+    return centre, units
+
+
+def half_samples(points: np.ndarray, n_steps: int) -> np.ndarray:
+    """Halves of standardised points, as rows of a mask, of which some should hold no outlier."""
+    return _Concentration.of(points).concentrated(n_steps)
+
+
 @dataclass(frozen=True)
 class _Concentration:
     """Subsets of standardised points, as rows of a mask. Few rows allow only variances."""
 
     points: np.ndarray
     diagonal: bool
+
+    @classmethod
+    def of(cls, points: np.ndarray) -> "_Concentration":
+        return cls(points, diagonal=points.shape[1] < _ROWS_FOR_COVARIANCES * len(points))
 
     @property
     def half(self) -> int:
@@ -126,6 +137,13 @@ class _Concentration:
             ends.append(along)
         stacked = np.array([(self.points**2).sum(axis=0), *ends, *np.negative(ends)])
         return stacked <= np.partition(stacked, self.half, axis=1)[:, [self.half]]
+
+    def concentrated(self, n_steps: int) -> np.ndarray:
+        members = self.halves()
+        for _ in range(n_steps):
+            distances = self.distances(members)
+            members = distances <= np.partition(distances, self.half, axis=1)[:, [self.half]]
+        return members
 
     def moments(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._moments(members)[:2]

@@ -1,0 +1,1 @@
+"""Linear regression, with the evidence and the disparity applied to its residuals."""
