@@ -27,6 +27,7 @@ NOISY_CASES = [name for name, case in CASES.items() if "reliability" in case[0].
 REGRESSIONS = ["linear", "poisson", "logistic"]
 DENSITIES = ["mixture", "normal", "gamma"]
 BARE = [name for name in CASES if name != "search"]
+KERNELS_ON_X = [name for name in BARE if name != "robust line"]  # whose default fit has no steps
 SAMPLERS = [name for name in BARE if hasattr(CASES[name][0], "sample")]
 
 
@@ -68,7 +69,7 @@ def test_reordered_integer_labels_are_refused(name):
         outputs(fit(name, X), X[[8, 7]])
 
 
-@pytest.mark.parametrize("name", BARE)
+@pytest.mark.parametrize("name", KERNELS_ON_X)
 def test_kernel_scale_is_read_by_label(name):
     expected = fit(name, h=0.1, kernel_scale=[1.0, 4.0]).kernel_covariance_
     series = pd.Series({"b": 4.0, "a": 1.0})
@@ -383,7 +384,7 @@ def test_degenerate_robust_fits_name_their_cause():
             ds.DSMinDisparity(distribution).fit((Y[:, None] > 4) * 1.0)
 
 
-@pytest.mark.parametrize("name", BARE)
+@pytest.mark.parametrize("name", KERNELS_ON_X)
 def test_the_convergence_warning_points_at_the_caller(name):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

@@ -133,7 +133,11 @@ class DSRobustRegressor(RegressorMixin, SmoothedEstimator[RegressionModel]):
         variances = np.maximum(np.vecdot(terms @ self._covariance, terms), 0)
         variances[(np.abs(terms @ self._undetermined) > _INVOLVED).any(axis=1)] = np.inf
         if mean:
-            reach = -stdtrit(self._dof, alpha / 2) * np.sqrt(variances) * self._unit
+            reach = (
+                -stdtrit(self._dof, alpha / 2)
+                * np.sqrt(variances * (1 + 1 / self._dof))
+                * self._unit
+            )
             return centres - reach, centres + reach
         variances = variances * self._unit**2 + self.scale_**2
         return Tails(*self._tails).interval(centres, variances, alpha, self._dof)

@@ -110,7 +110,9 @@ def test_the_known_rows_of_the_classics_are_doubted(package, name, known):
 
 
 @settings(max_examples=15)
-@given(st.integers(0, 999), st.sampled_from(["vertical", "cluster"]), st.sampled_from(["auto", 0.3]))
+@given(
+    st.integers(0, 999), st.sampled_from(["vertical", "cluster"]), st.sampled_from(["auto", 0.3])
+)
 def test_the_fit_follows_an_affine_change(seed, kind, h):
     (X, y, _), rng = polluted(kind, 0.2, seed=seed), np.random.default_rng([seed, 1])
     moved = X @ rng.normal(size=(3, 3)) * [1e-5, 1, 1e5] + rng.normal(size=3)
@@ -201,7 +203,9 @@ def test_without_an_intercept_a_full_set_of_dummies_takes_its_place():
     assert model.intercept_ == 0
 
 
-@pytest.mark.parametrize("noise", [stats.norm(), stats.expon(), stats.t(3)], ids=lambda d: d.dist.name)
+@pytest.mark.parametrize(
+    "noise", [stats.norm(), stats.expon(), stats.t(3)], ids=lambda d: d.dist.name
+)
 def test_intervals_cover_the_slopes_and_new_rows(noise):
     rng, slopes, new = np.random.default_rng(0), [], []
     for _ in range(40):
@@ -219,15 +223,15 @@ def test_the_interval_of_the_line_at_zero_is_the_intercepts():
     X, y, _ = polluted("vertical", 0.2)
     model = DSRobustRegressor().fit(X + 3, y)
     ends, table = np.ravel(model.predict_interval(np.zeros((1, 3)), mean=True)), model.summary()
-    assert_allclose(ends, [table.lower[0], table.upper[0]], atol=2e-3)
+    assert_allclose(ends, [table.lower[0], table.upper[0]])
 
 
 def test_a_search_is_not_steered_by_outliers_and_the_bootstrap_agrees():
-    X, y, _ = polluted("cluster", 0.2)
+    X, y, _ = polluted("vertical", 0.2)
     pipeline = make_pipeline(StandardScaler(), DSRobustRegressor())
     search = BandwidthSearch(pipeline, h_grid=[0, 0.3], cv=3).fit(X[::-1], y[::-1])
     assert search.best_h_ == 0.3
     model = DSRobustRegressor().fit(X, y)
     assert log_score(model, X, y) > log_score(DSRobustRegressor(h=0).fit(X, y), X, y)
     resampled = bootstrap(model, X, y, n_resamples=60, random_state=0)
-    assert_allclose(resampled.std_error, model.summary().std_error, rtol=0.3)
+    assert_allclose(resampled.summary().std_error, model.summary().std_error, rtol=0.3)

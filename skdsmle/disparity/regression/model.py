@@ -19,7 +19,7 @@ from skdsmle.disparity.regression.least_squares import LinearRows
 from skdsmle.disparity.regression.screening import Screened, screen
 from skdsmle.disparity.regression.weighted_likelihood import Trust, weighted_likelihood
 from skdsmle.smoothing.kernel import Kernel, Scale
-from skdsmle.smoothing.rounding import rounding_variance
+from skdsmle.smoothing.rounding import lattice_step
 from skdsmle.solvers.solution import Solution
 
 MAX_COEFFICIENTS = 500
@@ -73,11 +73,12 @@ class RegressionModel:
         del joint  # its copy of X makes room for the design
         design = Design.of(covariates, fit_intercept)
         centre, unit = (own.item() for own in standardise(response.sample.values().T, span))
-        # The kernel's floor is a quarter of the squared step, and the error of rounding a twelfth.
-        rounding = rounding_variance(response, hide_heaps=False).item() / 3 / unit**2
+        rounding = (_step(response.sample) / unit) ** 2 / 12
         rounding += (_EXACT[0] + _EXACT[1] * abs(centre) / unit) ** 2
         centre *= fit_intercept
-        rows = LinearRows(design(covariates.X, index), (y[index] - centre) / unit, weights, rounding)
+        rows = LinearRows(
+            design(covariates.X, index), (y[index] - centre) / unit, weights, rounding
+        )
         return cls(X, y, index, labels, design, rows, centre, unit, options)
 
     @cached_property
@@ -125,3 +126,11 @@ class RegressionModel:
     def by_row(self, values: np.ndarray) -> np.ndarray:
         """From the distinct rows to the user's. A row without weight gets 0."""
         return np.r_[values, 0][self.labels]
+
+
+def _step(column: Rows) -> float:
+    """The step to which nearly all the values are rounded, or 0."""
+    levels, labels = np.unique(column.values(), return_inverse=True)
+    if len(levels) == 2:
+        return float(np.ptp(levels))
+    return lattice_step(levels, np.bincount(labels.ravel(), column.weights))

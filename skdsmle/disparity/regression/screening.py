@@ -22,6 +22,7 @@ _COVARIATE_MARGIN = 1.0  # for each covariate, if they are to say which rows are
 _DISTANCE_MARGIN = 4.0  # if the distance from the bulk of X is to
 _LEAST_SCATTER = 1.0  # variances of the noise, added to a group's sum of squares
 _STRAY_MARGIN = 3.0  # for setting rows aside by that distance alone
+_GROSS = 5.0  # sds from a start, past which it contradicts a verdict that keeps the row
 _NEAREST = 0.5  # sds; a row that a refit has moved to the other side of the line counts as so far
 
 # The sample that is searched.
@@ -30,7 +31,9 @@ _UNREACHED = 0.1  # a row is added if the sample's line has this variance there,
 _MOST_ADDED = 0.25  # of the sample
 _REFITS = 3  # to all the rows
 _PAST_THE_SAMPLE = 1.5  # times its remotest kept row, where strays begin if it has any
-_MANY = 0.05  # of the sample: where so many are set aside, its cut holds for all the rows
+_MANY = (
+    0.05  # of the rows: so many are a group, and where they are set aside the sample's cut holds
+)
 
 
 @dataclass(frozen=True)
@@ -119,12 +122,17 @@ class RegressionRows:
         return self.rows.weights
 
     def screen(self, table: np.ndarray) -> Screened:
-        rows, plain = self.rows, Screened.all_kept(self.rows)
+        rows, plain, total = self.rows, Screened.all_kept(self.rows), self.weights.sum()
         if len(table) <= len(rows.design) + 1 or not self.spare_rows(plain.kept):
             return plain
         whole = keep_all(self, plain.fit, self.log_likelihood(plain.kept, plain.fit))
         starts = [rows.line(*start) for start in regression_starts(rows, table)]
         verdict, strays = weigh_evidence(self, whole, [*starts, plain.fit]), plain.strays
+        for start in starts:
+            # Only the leader is followed, so a start that it contradicts gets a search of its own.
+            if self.weights @ (verdict.kept & (abs(start.scores) > _GROSS)) > _MANY * total:
+                own = weigh_evidence(self, whole, [start])
+                verdict = max(verdict, own, key=lambda each: each.score)
         for _ in range(_REFITS):
             remote, signs = self._mostly_wrong(verdict), np.sign(verdict.fit.residuals)
             if not (remote & verdict.kept).any() or not self.spare_rows(verdict.kept & ~remote):

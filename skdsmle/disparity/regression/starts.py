@@ -13,6 +13,7 @@ _BISQUARE = 1.547  # sds, at which a scale with a breakdown point of one half is
 _TAIL = 1e-7  # the weight just past that, which decides a level that has no nearer row
 _RIDGE = 1e-13  # of the information, towards the previous step
 _ALIKE = 25  # times the distance between roots: starts need only lead to different rows
+_SETTLED = 0.03  # sds, by which a step may still move a residual
 _KEPT = 2.0  # sds, within which rows are proposed as the bulk
 _N_STARTS = 4
 
@@ -26,6 +27,7 @@ def regression_starts(rows: LinearRows, table: np.ndarray) -> list[tuple[np.ndar
     trust = np.r_[np.ones((1, len(y))), _halves(rows, table)]
     coefficients, sds = np.zeros((len(trust), len(design))), None
     share = (1 - len(design) / weights.sum()) / 2 * weights.sum()
+    clipped = np.zeros(0)
     for _ in range(_STEPS):
         weighted = design * (trust * weights)[:, None]
         information = weighted @ design.T
@@ -44,8 +46,11 @@ def regression_starts(rows: LinearRows, table: np.ndarray) -> list[tuple[np.ndar
         scores = residuals[order] / sds[order]
         distinct = distinct_roots(sds[order, 0], np.clip(scores, -3, 3) / _ALIKE)
         coefficients, sds = coefficients[order[distinct]], sds[order[distinct]]
+        previous, clipped = clipped, np.clip(scores[distinct], -3, 3)
         squares = np.minimum(np.abs(scores[distinct]) / _BISQUARE, 1e50) ** 2
         trust = np.maximum(1 - squares, 0) ** 2 + _TAIL / (1 + squares) ** 2
+        if previous.shape == clipped.shape and np.abs(clipped - previous).max() < _SETTLED:
+            break
     bulks = squares < (_KEPT / _BISQUARE) ** 2
     return [(bulks[place], coefficients[place]) for place in _most_unlike(bulks)]
 
