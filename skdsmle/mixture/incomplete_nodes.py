@@ -20,6 +20,7 @@ from skdsmle.smoothing.nodes import Nodes
 
 _BLOCK = 2**18  # numbers in a block's largest array
 _COST = 15  # of a node, in complete ones: 10 to 35 were measured, from 3 columns to 56
+_DEFINITE = 1e-13  # of its variances, which keeps a flat covariance definite in the columns
 _LEAST_NODES = 128  # in a block, under which the calls cost more than the arithmetic
 
 
@@ -60,6 +61,7 @@ class IncompleteNodes(Nodes):
         covariances = mixtures.covariances.reshape(len(means), *self.to_columns.shape)
         means = self.algebra.apply(self.to_columns, means.T).T
         covariances = _congruent(self.algebra, self.to_columns, covariances)
+        covariances += self.algebra.from_variances(_DEFINITE * self.algebra.variances(covariances))
         weights = np.maximum(mixtures.weights.ravel(), TINY)
         return Gaussians.factor(Mixture(weights, means, covariances), self.algebra)
 

@@ -4,6 +4,8 @@ A t distribution is a normal whose covariance is scaled by an inverse gamma vari
 variable takes the values `SCALES`, so the convolution with a kernel stays closed.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import softmax
 
@@ -58,7 +60,11 @@ def heavy_expectation(
     """
     algebra = mixtures.algebra
     identity = algebra.identity(mixtures.means.shape[-1])
-    normals = Gaussians.factor(expanded(mixtures, np.exp(log_dofs), identity), algebra)
+    scaled = expanded(mixtures, np.exp(log_dofs), identity)
+    # The widest scale magnifies the rounding in a flat covariance, which may outgrow the kernel.
+    normals = Gaussians.factor(
+        replace(scaled, covariances=algebra.clip(scaled.covariances, 0.5)), algebra
+    )
     objectives, moments = expectation(normals)
 
     def by_scale(values: np.ndarray) -> np.ndarray:

@@ -6,7 +6,11 @@ from slow_twins import COVARIANCE_TYPES, blobs
 
 from skdsmle import DSMixture, goodness_of_fit
 from skdsmle.distributions.gaussians import Gaussians
+from skdsmle.distributions.mixture import Mixture
+from skdsmle.mixture.expectation import Expectation
 from skdsmle.mixture.scores import scores
+from skdsmle.mixture.tails import heavy_expectation
+from skdsmle.smoothing.nodes import Nodes
 
 
 def populations(rng, n_rows, centres, shares):
@@ -65,3 +69,10 @@ def test_errors_are_those_of_a_t_and_its_fit_passes_the_test():
     assert table.loc["mean[0, x0]", "std_error"] == pytest.approx(variance**0.5, rel=0.03)
     assert table.loc["degrees_of_freedom", "lower"] < 6 < table.loc["degrees_of_freedom", "upper"]
     assert goodness_of_fit(model, X).pvalue > 0.01 > goodness_of_fit(DSMixture().fit(X), X).pvalue
+
+
+def test_rounding_in_a_long_flat_component_leaves_its_widest_normal_definite():
+    axes = np.random.default_rng(0).normal(size=(8, 1, 3, 1))
+    mixtures = Mixture(np.ones((8, 1)), np.zeros((8, 1, 3)), np.eye(3) + 1e12 * axes @ axes.mT)
+    expectation = Expectation(Nodes(np.eye(3), np.full(3, 1 / 3)), mixtures.algebra, 1e-9)
+    assert np.isfinite(heavy_expectation(expectation, mixtures, np.zeros(8))[0]).all()
