@@ -1,6 +1,7 @@
 """Mixtures with gaps and noise: write the tables of doc/gaps.md."""
 
 import warnings
+from itertools import product
 
 import numpy as np
 import pygmmis
@@ -16,6 +17,7 @@ from sklearn.pipeline import make_pipeline
 
 from skdsmle import DSImputer, DSMixture
 
+N_MASKS = 3
 MEASURES = ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]
 
 
@@ -57,8 +59,8 @@ def penguins():
 def imputation():
     for file, sets in [("mixture_sets.csv", REFERENCE), ("other_sets.csv", OTHERS)]:
         errors = []
-        for X in (load(name).X for name in sets.index):
-            gappy = with_gaps(X, 0.2)
+        for X, seed in product((load(name).X for name in sets.index), range(N_MASKS)):
+            gappy = with_gaps(X, 0.2, seed)
             imputers = [DSImputer(), IterativeImputer(), KNNImputer()]
             misses = [(each.fit_transform(gappy) - X)[np.isnan(gappy)] for each in imputers]
             errors.append(np.sqrt(np.mean(np.square(misses), axis=1)))
@@ -66,7 +68,7 @@ def imputation():
         ratios = ours / [iterative, neighbours, np.minimum(iterative, neighbours)]
         means = np.exp(np.log(ratios).mean(axis=1))
         yield {
-            "Sets": f"{len(ours)} of `{file}`",
+            "Sets": f"{len(sets)} of `{file}`",
             "Over `IterativeImputer`'s": f"{means[0]:.3f}",
             "Over `KNNImputer`'s": f"{means[1]:.3f}",
             "Over the better one's": f"**{means[2]:.3f}**",
