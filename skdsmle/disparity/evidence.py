@@ -205,7 +205,7 @@ def _excesses(rows: Trimmable[Fit], fit: Fit) -> Iterator[np.ndarray]:
     """Cut each tail where the rows beyond most exceed a multiple of what the fit expects."""
     tails, weights = rows.tails(fit), rows.weights
     tails = np.where(rows.departures(fit).distances > 0, tails, 1)
-    order = np.argsort(tails, axis=1, kind="stable")
+    order = np.argsort(tails, axis=1)
     chances, shares = np.take_along_axis(tails, order, 1), weights[order].cumsum(1) / weights.sum()
     for multiple, most in _EXCESSES:
         excess = np.where(chances < most, shares - multiple * chances, 0)

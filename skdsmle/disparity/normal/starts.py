@@ -92,13 +92,20 @@ def normal_starts(rows: Rows, kept: np.ndarray, rounding: np.ndarray) -> Starts:
 
 def standardise(points: np.ndarray, spans: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
     """Centre and scale `points` in place. `spans` are the units of columns that are mostly tied."""
-    centre = np.median(points, axis=1, keepdims=True)
+    centre = row_quantiles(points, 0.5)
     points -= centre
-    units = np.quantile(np.abs(points), _UNIT_QUANTILE, axis=1, keepdims=True)
+    units = row_quantiles(np.abs(points), _UNIT_QUANTILE)
     units = np.where(units > 0, units, spans + TINY)
     points /= units
     points /= np.maximum(np.abs(points).max(axis=0) / _FARTHEST, 1)
     return centre, units
+
+
+def row_quantiles(values: np.ndarray, level: float) -> np.ndarray:
+    """As a column. For a few thousand values, sorting is several times faster than `np.quantile`."""
+    place, share = divmod(level * (values.shape[1] - 1), 1)
+    ends = np.sort(values, axis=1)[:, int(place) : int(place) + 2]
+    return ends[:, :1] + share * (ends[:, -1:] - ends[:, :1])
 
 
 def half_samples(points: np.ndarray, n_steps: int) -> np.ndarray:

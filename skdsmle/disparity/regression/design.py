@@ -10,6 +10,7 @@ from skdsmle.core.columns import find_columns
 from skdsmle.core.rows import Rows, slices
 from skdsmle.disparity.normal.starts import standardise
 
+_SAMPLE_SIZE = 1000
 _FAR = 5.0  # typical lengths, to which a row is drawn in before it shapes the design
 _RIDGE = 1e-7  # gives an axis to a level that the sample lacks
 _DEPENDENT = 1e-8  # of the first pivot
@@ -27,7 +28,7 @@ class Design:
 
     @classmethod
     def of(cls, rows: Rows, fit_intercept: bool) -> Self:
-        kept, values = _independent_columns(rows, fit_intercept), rows.sample.values()
+        kept, values = _independent_columns(rows, fit_intercept), rows.thinned(_SAMPLE_SIZE + 2 * len(rows.low)).values()
         spans = np.maximum(rows.high - rows.low, np.abs(rows.high) * (rows.high == rows.low))
         centre, units = (own[:, 0] for own in standardise(values.T.copy(), spans[:, None]))
         if not fit_intercept:

@@ -36,7 +36,7 @@ class Line:
         """The standardised residuals."""
         return self.residuals / (self.sd * self.spreads)
 
-    @property
+    @cached_property
     def remoteness(self) -> np.ndarray:
         """The variance at each row of the line through the others, over that of the noise."""
         return np.maximum(self.spreads, 1 / self.spreads) ** 2 - 1

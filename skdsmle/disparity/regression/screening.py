@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
-from scipy.special import log_expit, logit, ndtr, xlogy
+from scipy.special import logit, ndtr, xlogy
 
 from skdsmle.core.rows import systematic_sample
 from skdsmle.disparity.evidence import Departures, Verdict, keep_all, set_aside, weigh_evidence
@@ -77,8 +77,8 @@ def screen(rows: LinearRows, users_rows: Callable[[np.ndarray | slice], np.ndarr
     line, strays = rows.carried(found.fit), np.zeros(len(rows.y), dtype=bool)
     if found.strays.any():
         strays = line.remoteness > found.fit.remoteness[found.kept].max() * _PAST_THE_SAMPLE
+    low, high = np.clip(_cuts(line, rows.weights * ~strays, rows.rounding), *limits)
     for refit in range(_REFITS):
-        low, high = np.clip(_cuts(line, rows.weights * ~strays, rows.rounding), *limits)
         proposed = Screened(
             np.array([line.scores < low, line.scores > high]) & ~strays, strays, line
         )
@@ -146,7 +146,7 @@ class RegressionRows:
     def _mostly_wrong(self, verdict: Verdict[Line]) -> np.ndarray:
         """The rows past the distance in X at which those set aside most outnumber the others."""
         remoteness = verdict.fit.remoteness
-        order = np.argsort(-remoteness, kind="stable")
+        order = np.argsort(-remoteness)
         leads = np.cumsum(np.where(verdict.kept, -self.weights, self.weights)[order])
         return (remoteness >= remoteness[order[leads.argmax()]]) & (leads.max() > 0)
 
@@ -167,8 +167,8 @@ class RegressionRows:
         return float(spare * log_density - fit.log_information / 2 + self._foreseen(kept, fit))
 
     def tails(self, fit: Line) -> np.ndarray:
-        below = ndtr(fit.scores)
-        return np.array([below, ndtr(-fit.scores)])
+        beyond = ndtr(-np.abs(fit.scores))
+        return np.where([fit.scores < 0, fit.scores > 0], beyond, 1 - beyond)
 
     def departures(self, fit: Line) -> Departures:
         distances = np.maximum([-fit.residuals, fit.residuals], _NEAREST * fit.sd)
@@ -244,5 +244,6 @@ def _discriminant_gain(features: np.ndarray, kept: np.ndarray, weights: np.ndarr
     slopes, variance = features @ (weights * kept), share * (1 - share)
     explained = min(slopes @ slopes / total / variance, 1 - 1e-9)
     odds = (slopes @ features - explained * (0.5 - share)) / (variance * (1 - explained))
-    fitted = weights @ log_expit(np.where(kept, 1, -1) * (odds + logit(share)))
+    odds = np.where(kept, 1, -1) * (odds + logit(share))
+    fitted = weights @ (np.minimum(odds, 0) - np.log1p(np.exp(-np.minimum(np.abs(odds), 50))))
     return float(fitted - total * (xlogy(share, share) + xlogy(1 - share, 1 - share)))

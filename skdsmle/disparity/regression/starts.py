@@ -3,7 +3,7 @@
 import numpy as np
 
 from skdsmle.core.floats import TINY
-from skdsmle.disparity.normal.starts import half_samples, standardise
+from skdsmle.disparity.normal.starts import half_samples, row_quantiles, standardise
 from skdsmle.disparity.regression.least_squares import LinearRows, factor
 from skdsmle.disparity.roots import distinct_roots
 
@@ -37,7 +37,7 @@ def regression_starts(rows: LinearRows, table: np.ndarray) -> list[tuple[np.ndar
         coefficients = np.linalg.solve(information, targets[..., None])[..., 0]
         residuals = y - coefficients @ design
         if sds is None:
-            sds = np.quantile(np.abs(residuals), 0.6, axis=1, keepdims=True)
+            sds = row_quantiles(np.abs(residuals), 0.6)
         for _ in range(2):
             inside = 1 - np.minimum(np.abs(residuals) / (_BISQUARE * sds + TINY), 1) ** 2
             losses = (1 - inside * inside * inside) @ weights / share
