@@ -35,7 +35,7 @@ from skdsmle.disparity.intervals import (
 from skdsmle.disparity.migration import from_first_format
 from skdsmle.disparity.normal.model import NormalModel
 from skdsmle.disparity.options import METHODS, FitOptions
-from skdsmle.disparity.roots import DOUBTED, SDOF_ROWS, RobustEstimate
+from skdsmle.disparity.roots import DOUBTED, RobustEstimate
 from skdsmle.disparity.standard_errors import (
     MAX_SAMPLING_COLUMNS,
     normal_estimates,
@@ -58,6 +58,7 @@ from skdsmle.smoothing.kernel import Kernel
 from skdsmle.smoothing.sdof import kernel_dof
 from skdsmle.solvers.solution import Solution
 
+_SDOF_ROWS = 384  # for `sdof_`: more would cost as much as the fit
 _LEAST_EXPLAINED = 0.5  # of the rows; a family that explains fewer does not fit
 _ROWS_TO_JUDGE = 20  # with fewer, chance alone can leave half the rows unexplained
 _CEILING = 4  # on a density in `score`, times the shortest half: twice a normal's peak is 1
@@ -385,7 +386,7 @@ class DSMinDisparity(OutlierMixin, SmoothedEstimator[NormalModel | ColumnModel])
             kernel, solutions = model.fit(h, self._aligned_kernel_scale(), with_errors=with_sdof)
             self._store(kernel, solutions, model)
             if with_sdof:
-                self.sdof_ = kernel_dof(model.scale.rows, kernel, SDOF_ROWS)
+                self.sdof_ = kernel_dof(model.scale.rows, kernel, _SDOF_ROWS)
         self.offset_ = self._offset(model)
         explained = min(solution.estimate.explained for solution in solutions)
         if explained < _LEAST_EXPLAINED and model.weights.total >= _ROWS_TO_JUDGE:

@@ -22,7 +22,7 @@ from skdsmle.disparity.regression.errors import coefficient_covariance, residual
 from skdsmle.disparity.regression.model import RegressionModel
 from skdsmle.disparity.regression.screening import Screened
 from skdsmle.disparity.regression.weighted_likelihood import Trust
-from skdsmle.disparity.roots import DOUBTED, SDOF_ROWS
+from skdsmle.disparity.roots import DOUBTED
 from skdsmle.distributions.normal import normal_log_density
 from skdsmle.inference import Summary
 from skdsmle.inference.prediction import Tails
@@ -219,7 +219,7 @@ class DSRobustRegressor(RegressorMixin, SmoothedEstimator[RegressionModel]):
             self._store_errors(model, verdict, solution.estimate)
             self.h_, self.kernel_covariance_ = model.scale.describe(kernel)
             if with_sdof:
-                self.sdof_ = kernel_dof(model.scale.rows, kernel, SDOF_ROWS)
+                self.sdof_ = kernel_dof(model.scale.rows, kernel)
         self.n_iter_, self.converged_ = solution.n_iter, solution.converged
         if not self.converged_:
             self._warn_unconverged("Raise max_iter or h.")

@@ -7,7 +7,6 @@ import numpy as np
 from skdsmle.core.floats import LARGEST_LOG
 from skdsmle.solvers.fixed_point import Update
 
-SDOF_ROWS = 384  # for `sdof_`: more would cost as much as the fit
 DOUBTED = 0.5  # a row with less weight is counted as doubted
 _SAME_ROOT = 0.02  # in sds, about
 # A likelihood fit is misled if the disparity expects to fall from it by both of these.

@@ -1,5 +1,6 @@
 """A `scipy.stats` distribution as a family to fit: its parameters, their ranges, and its scale."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -203,7 +204,9 @@ class Family:
                 found = Tabulated.of(self.distribution, params).quantiles(levels)
                 return np.ceil(found) if self.discrete else found
             if self.declared.has_quantiles:
-                return self.distribution.ppf(levels, **params)
+                # At an extreme shape scipy may warn that it has only a best guess, which serves.
+                with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+                    return self.distribution.ppf(levels, **params)
             found = bisected_quantiles(
                 lambda values: self.cdf(values, params),
                 levels,

@@ -7,6 +7,7 @@ from skdsmle.plot.mixing_distribution import MixingDistributionDisplay
 from skdsmle.plot.mixture import MixtureDisplay
 from skdsmle.plot.quantile import QuantileDisplay
 from skdsmle.plot.robust_fit import RobustFitDisplay
+from skdsmle.plot.robust_residuals import RobustResidualDisplay
 from skdsmle.plot.selection import SelectionDisplay
 from skdsmle.plot.survival_surface import SurvivalSurfaceDisplay
 
@@ -18,6 +19,7 @@ __all__ = [
     "MixtureDisplay",
     "QuantileDisplay",
     "RobustFitDisplay",
+    "RobustResidualDisplay",
     "SelectionDisplay",
     "SurvivalSurfaceDisplay",
 ]

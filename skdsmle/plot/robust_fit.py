@@ -20,7 +20,7 @@ _REACH = 5  # how far the axes follow outliers, in widths of the fit's middle 90
 _MOST_MARKS = 500
 
 
-def doubted_rows(model: DSMinDisparity, n_rows: int, threshold: float) -> np.ndarray:
+def doubted_rows(model: BaseEstimator, n_rows: int, threshold: float) -> np.ndarray:
     """Mark the training rows whose weight is under `threshold`."""
     if n_rows != len(model.observation_weights_):
         raise ValueError(

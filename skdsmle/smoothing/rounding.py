@@ -11,6 +11,7 @@ _ALONE = 2  # a heap so many times its own width from the rest is a value in its
 _SHORT_GAP = 0.25  # the quantile of the gaps that is one step, even where most points are empty
 _SPAN = (0.1, 0.9)  # the quantiles between which steps are counted, clear of outliers
 _OFF_LATTICE = 0.01  # steps, more than float32 or a change of units would move a value
+_FINE = 10  # steps between the quartiles
 _MOST_STRAYS = 0.1  # of the weight
 
 
@@ -44,6 +45,18 @@ def lattice_step(levels: np.ndarray, counts: np.ndarray) -> float:
     places = (levels - levels[counts.argmax()]) / step
     is_stray = np.abs(places - np.round(places)) > _OFF_LATTICE
     return float(step) if counts[is_stray].sum() < _MOST_STRAYS * counts.sum() else 0.0
+
+
+def fine_step(values: np.ndarray) -> float:
+    """The step of a rounding so fine that it leaves only a few ties, or else 0."""
+    levels = np.unique(values)
+    if not 2 < len(levels) < len(values):
+        return 0.0
+    gaps = np.diff(levels)
+    step, places = gaps.min(), gaps / gaps.min()
+    is_fine = _FINE * step < np.ptp(np.quantile(values, [0.25, 0.75]))
+    is_whole = np.mean(np.abs(places - np.round(places)) > _OFF_LATTICE) < _MOST_STRAYS
+    return float(step) if is_fine and is_whole else 0.0
 
 
 def _tie_width(column: np.ndarray, weights: np.ndarray, hide_heaps: bool) -> float:

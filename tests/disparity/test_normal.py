@@ -218,3 +218,12 @@ def test_new_rows_are_flagged_at_the_nominal_rate_after_a_fit_to_few(rng):
     assert (model.predict(rng.normal(size=(5000, 50))) < 0).mean() == pytest.approx(
         0.025, abs=0.015
     )
+
+
+def test_columns_that_add_up_but_for_their_rounding_keep_its_variance():
+    parts = np.random.default_rng(0).normal(25, 1, (80, 6))
+    X = np.c_[parts.round(2), (parts[:, 0].round(2) + parts[:, 1].round(2))]
+    X[:8, -1] += 0.01
+    model = DSMinDisparity().fit(X)
+    assert 1e-6 < np.linalg.eigvalsh(model.covariance_)[0] < 1e-4
+    assert model.score_samples(X).min() > -30

@@ -24,6 +24,7 @@ CASES = {
     "LikelihoodSurfaceDisplay": (skdsmle.DSMixture(), COLUMNS, None),
     "QuantileDisplay": (skdsmle.DSMinDisparity(), COLUMNS, None),
     "RobustFitDisplay": (skdsmle.DSMinDisparity(), COLUMNS, None),
+    "RobustResidualDisplay": (skdsmle.DSRobustRegressor(), COLUMNS, Y),
     "MixingDistributionDisplay": (skdsmle.DSDeconvolution(reliability={NAME: 0.9}), COLUMNS, None),
     "CorrectionDisplay": (skdsmle.DSErrorsInVariables(reliability={NAME: 0.9}), COLUMNS, Y),
     "SurvivalSurfaceDisplay": (
@@ -63,7 +64,10 @@ def test_it_draws_on_the_given_axes_and_again_in_a_new_figure(name):
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame], ids=["pandas", "polars"])
 @pytest.mark.parametrize(
-    "name", sorted({*plot.__all__} - {"BandwidthSearchDisplay", "SelectionDisplay"})
+    "name",
+    sorted(
+        {*plot.__all__} - {"BandwidthSearchDisplay", "RobustResidualDisplay", "SelectionDisplay"}
+    ),
 )
 def test_names_are_drawn_as_plain_text(name, frame):
     display = getattr(plot, name).from_estimator(*arguments(name, frame))

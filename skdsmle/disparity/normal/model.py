@@ -17,7 +17,7 @@ from skdsmle.disparity.options import FitOptions
 from skdsmle.disparity.roots import RobustEstimate
 from skdsmle.distributions.families import Family
 from skdsmle.smoothing.kernel import Kernel, Scale
-from skdsmle.smoothing.rounding import rounding_variance
+from skdsmle.smoothing.rounding import fine_step, rounding_variance
 from skdsmle.solvers.solution import Solution
 
 MAX_NORMAL_COLUMNS = 500
@@ -61,7 +61,9 @@ class NormalModel:
         columns = find_columns(
             rows, drop_constant=fixed.mean is None, drop_collinear=fixed.mean is None
         )
-        rounding = rounding_variance(rows, hide_heaps=False)
+        # Even a fine rounding matters where it is all that keeps columns from adding up.
+        steps = np.array([fine_step(column) for column in rows.sample.values().T])
+        rounding = np.maximum(rounding_variance(rows, hide_heaps=False), steps**2 / 4)
         starts = normal_starts(rows, columns.kept, rounding[columns.kept])
         scale = Scale.from_local(rows, columns, names, "full", starts.covariances[0], rounding)
         return cls(X, weights, scale, options, starts, fixed, names)

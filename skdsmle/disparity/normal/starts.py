@@ -102,7 +102,7 @@ def standardise(points: np.ndarray, spans: np.ndarray | float) -> tuple[np.ndarr
 
 
 def row_quantiles(values: np.ndarray, level: float) -> np.ndarray:
-    """As a column. For a few thousand values, sorting is several times faster than `np.quantile`."""
+    """As a column. For thousands of values, sorting is several times faster than `np.quantile`."""
     place, share = divmod(level * (values.shape[1] - 1), 1)
     ends = np.sort(values, axis=1)[:, int(place) : int(place) + 2]
     return ends[:, :1] + share * (ends[:, -1:] - ends[:, :1])

@@ -28,7 +28,10 @@ class Design:
 
     @classmethod
     def of(cls, rows: Rows, fit_intercept: bool) -> Self:
-        kept, values = _independent_columns(rows, fit_intercept), rows.thinned(_SAMPLE_SIZE + 2 * len(rows.low)).values()
+        kept, values = (
+            _independent_columns(rows, fit_intercept),
+            rows.thinned(_SAMPLE_SIZE + 2 * len(rows.low)).values(),
+        )
         spans = np.maximum(rows.high - rows.low, np.abs(rows.high) * (rows.high == rows.low))
         centre, units = (own[:, 0] for own in standardise(values.T.copy(), spans[:, None]))
         if not fit_intercept:

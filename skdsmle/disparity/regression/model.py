@@ -19,11 +19,13 @@ from skdsmle.disparity.regression.least_squares import LinearRows
 from skdsmle.disparity.regression.screening import Screened, screen
 from skdsmle.disparity.regression.weighted_likelihood import Trust, weighted_likelihood
 from skdsmle.smoothing.kernel import Kernel, Scale
-from skdsmle.smoothing.rounding import lattice_step
+from skdsmle.smoothing.rounding import fine_step, lattice_step
 from skdsmle.solvers.solution import Solution
 
 MAX_COEFFICIENTS = 500
 _H = 0.2  # as for one normal column
+_QUANTILES = 160  # of the residuals, which stand for them all in `sdof_`
+_FARTHEST = 1e9  # sds, at which a residual still has a square
 _EXACT = 1e-10, 1e-15  # a residual under these shares of y's spread and of its size is rounding
 
 
@@ -95,8 +97,10 @@ class RegressionModel:
     def scale(self) -> Scale:
         """That of the residuals, which are what the kernel smooths."""
         line, (picks, weights) = self.verdict.fit, self.rows.weighting.thinned(SAMPLE_SIZE)
-        residuals = np.clip(line.residuals[picks], -1e9 * line.sd, 1e9 * line.sd) * self.unit
-        rows = Rows.in_order(residuals[:, None], weights.values)
+        order = np.argsort(line.residuals[picks])
+        places, weights = weights[order].thinned(_QUANTILES)
+        residuals = np.clip(line.residuals[picks[order[places]]] / line.sd, -_FARTHEST, _FARTHEST)
+        rows = Rows.in_order(residuals[:, None] * line.sd * self.unit, weights.values)
         local, floor = np.array([line.sd**2, 3 * self.rows.rounding]) * self.unit**2 + TINY
         return Scale(rows, Columns.all_kept(1), "full", np.array([[local]]), np.array([floor]))
 
@@ -133,4 +137,5 @@ def _step(column: Rows) -> float:
     levels, labels = np.unique(column.values(), return_inverse=True)
     if len(levels) == 2:
         return float(np.ptp(levels))
-    return lattice_step(levels, np.bincount(labels.ravel(), column.weights))
+    counts = np.bincount(labels.ravel(), column.weights)
+    return lattice_step(levels, counts) or fine_step(column.values())
