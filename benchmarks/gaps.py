@@ -83,21 +83,30 @@ def noise_speed():
         table = np.c_[rng.normal(X, sds), sds]
         model = DSMixture(4, error_std_columns={0: 3, 1: 4, 2: 5})
         seconds, model = timed(model.fit, table)
+        ours = log_likelihood(table, model.weights_, model.means_, model.covariances_)
         row = {"Sample": seed + 1, "Ours, s": f"{seconds:.2f}"}
         for name, tol in [("Default", 1e-3), ("Tight", 1e-5)]:
-            theirs, score = timed(peer_score, table, tol)
+            theirs, peer = timed(fit_peer, table, tol)
+            score = log_likelihood(table, peer.amp, peer.mean, peer.covar)
             row[f"{name}: ratio"] = f"{theirs / seconds:.1f}"
-            row[f"{name}: our gain"] = f"{model.score(table) - score:+.4f}"
+            row[f"{name}: our gain"] = f"{ours - score:+.4f}"
         yield row
 
 
-def peer_score(table, tol):
-    """The mean log-likelihood of pygmmis's fit."""
+def log_likelihood(table, weights, means, covariances):
+    totals = covariances + table[:, None, 3:, None] ** 2 * np.eye(3)
+    deviations = table[:, None, :3] - means
+    squares = np.vecdot(deviations, np.linalg.solve(totals, deviations[..., None])[..., 0])
+    terms = np.log(weights) - (squares + np.linalg.slogdet(2 * np.pi * totals).logabsdet) / 2
+    return np.logaddexp.reduce(terms, axis=1).mean()
+
+
+def fit_peer(table, tol):
     values, errors = table[:, :3], table[:, 3:, None] ** 2 * np.eye(3)
     mixture, rng = pygmmis.GMM(K=4, D=3), np.random.RandomState(0)
     np.random.seed(0)  # noqa: NPY002 (its k-means takes no other seed)
-    total = pygmmis.fit(mixture, values, covar=errors, init_method="kmeans", tol=tol, rng=rng)[0]
-    return total / len(table)
+    pygmmis.fit(mixture, values, covar=errors, init_method="kmeans", tol=tol, rng=rng)
+    return mixture
 
 
 def gap_speed():

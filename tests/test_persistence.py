@@ -18,6 +18,7 @@ from skdsmle import (
     DSErrorsInVariables,
     DSErrorsInVariablesClassifier,
     DSErrorsInVariablesCox,
+    DSImputer,
     DSMinDisparity,
     DSMixture,
     DSRobustRegressor,
@@ -32,6 +33,7 @@ REPLICATES = {"level": ["a", "b"]}
 CASES = {
     "mixture": (DSMixture(2), X, None),
     "fixed mixture": (DSMixture(2, covariance_type="diag", fixed={"weights": {0: 0.5}}), X, None),
+    "imputer": (DSImputer(2, error_variance={"a": 0.04}), X.assign(b=X.b[:60]), None),
     "normal": (DSMinDisparity(), X, None),
     "gamma": (DSMinDisparity("gamma"), X, None),
     "poisson": (DSMinDisparity("poisson"), COUNTS[:, None], None),
@@ -86,7 +88,9 @@ def behaviour(estimator, X, y):
     results = {name: getattr(estimator, name)(X) for name in ON_ROWS if hasattr(estimator, name)}
     if hasattr(estimator, "summary"):
         results |= vars(estimator.summary())
-    return results | {"score": estimator.score(X, y), "attributes": sorted(vars(estimator))}
+    if hasattr(estimator, "score"):
+        results["score"] = estimator.score(X, y)
+    return results | {"attributes": sorted(vars(estimator))}
 
 
 @pytest.fixture(scope="module", params=CASES)

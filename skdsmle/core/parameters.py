@@ -10,6 +10,7 @@ RandomState = int | str | np.random.RandomState | np.random.Generator | None
 
 # By then the error of the draws is far below that of any sample, and only their cost grows.
 MAX_DRAWS = 10_000
+_MAX_TOTAL_DRAWS = 20_000_000  # where they are held at once, at some hundred bytes each
 
 
 def is_auto(setting: object) -> bool:
@@ -60,3 +61,11 @@ def as_seed(random_state: RandomState) -> int:
         return int(np.random.default_rng(random_state).integers(2**63))
     check_number(random_state, "random_state", least=0, also=["auto", None])
     return int(random_state)
+
+
+def check_total_draws(n_draws: int | None, n_rows: int) -> None:
+    if (n_draws or 0) * n_rows > _MAX_TOTAL_DRAWS:
+        raise ValueError(
+            f"n_draws={n_draws:,} for each of {n_rows:,} distinct rows is over the limit of "
+            f"{_MAX_TOTAL_DRAWS:,} draws in all. Lower it, or leave it at None."
+        )

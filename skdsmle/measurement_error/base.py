@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skdsmle.core.base import Prepared, SmoothedEstimator
 from skdsmle.core.header import Column, Header, column_names
-from skdsmle.core.parameters import check_draws, check_number, is_auto
+from skdsmle.core.parameters import check_draws, check_number, check_total_draws, is_auto
 from skdsmle.core.reading import read_numbers, read_table
 from skdsmle.core.stacks import weighted_mean
 from skdsmle.core.state import State
@@ -22,8 +22,6 @@ from skdsmle.measurement_error.reduction import Reduction
 from skdsmle.measurement_error.state import load_reduction, store_reduction
 from skdsmle.smoothing.kernel import Kernel
 from skdsmle.smoothing.sdof import FITTED_ROWS, kernel_dof
-
-_MAX_NODES = 20_000_000  # they are held at once, at some hundred bytes each
 
 
 class MeasurementErrorEstimator(SmoothedEstimator[Prepared]):
@@ -109,11 +107,7 @@ class MeasurementErrorEstimator(SmoothedEstimator[Prepared]):
     ) -> ObservedRows:
         """Estimate the error model, which h does not change, and store it."""
         sample = ObservedRows.from_array(data, weights, model, significance)
-        if (self.n_draws or 0) * len(sample.weights) > _MAX_NODES:
-            raise ValueError(
-                f"n_draws={self.n_draws:,} for each of {len(sample.weights):,} distinct rows is "
-                f"over the limit of {_MAX_NODES:,} draws in all. Lower it, or leave it at None."
-            )
+        check_total_draws(self.n_draws, len(sample.weights))
         self._model_fields = store_error_model(sample.model)
         self._reduction_fields = store_reduction(sample.reduction)
         return sample

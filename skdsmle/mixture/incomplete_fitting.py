@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skdsmle.core.columns import find_columns
+from skdsmle.core.parameters import check_total_draws
 from skdsmle.core.weights import Weights
 from skdsmle.distributions.measurements import Measurements
 from skdsmle.distributions.mixture import Mixture
@@ -46,6 +47,7 @@ class IncompleteFitter(Fitter):
                 f"integration={options.integration!r} cannot serve rows with gaps or noise. Use "
                 f"one of {_INTEGRATIONS}."
             )
+        check_total_draws(options.n_draws, len(rows))
         rows, shape = rows.guessed(), options.covariance_type.shape
         columns = find_columns(rows, drop_constant=droppable, drop_collinear=False)
         scale = Scale.from_rows(rows, columns, names, shape, rows.rounding())

@@ -39,7 +39,8 @@ def read_errors(
 ) -> ErrorModel | None:
     """None if no column is noisy, which to a mixture is no fault."""
     variances = len(error_variance) if isinstance(error_variance, Mapping) else error_variance
-    if not error_std_columns and (variances is None or not np.any(np.not_equal(variances, 0))):
+    is_exact = variances is None or (np.asarray(variances, dtype=object) == 0).all()
+    if is_exact and error_std_columns in (None, {}):
         return None
     return read_error_model(_StatedErrors(header, error_variance, error_std_columns), {})
 

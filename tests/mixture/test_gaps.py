@@ -277,6 +277,7 @@ def test_searches_and_the_bootstrap_take_gaps():
         (lambda: TRUTH.conditional([1.0]), "dict by column"),
         (lambda: TRUTH.conditional({0: 1, 1: 1, 2: 1}), "every column"),
         (lambda: DSMixture().fit(FRAME).summary(), "bootstrap"),
+        (lambda: DSMixture(n_draws=9000).fit(with_gaps(TRUTH.sample(3000, 0)[0])), "draws in all"),
         (lambda: TRUTH.quantile(1.0), "between 0 and 1"),
     ],
 )
