@@ -242,7 +242,7 @@ class DSRobustRegressor(RegressorMixin, SmoothedEstimator[RegressionModel]):
         self.scale_ = model.unit * float(np.sqrt(rows.variance(line.residuals, trust.of_rows)))
         self.observation_weights_ = model.by_row(trust.of_rows)
         self.doubted_share_ = float(np.average(trust.of_rows < DOUBTED, weights=rows.weights))
-        self._naive = model.in_users_units(rows.coefficients(np.ones(len(rows.y))))
+        self._naive = model.in_users_units(rows.plain)
         self._unit, self._sd = model.unit, model.unit * line.sd
 
     def _store_errors(self, model: RegressionModel, verdict: Screened, trust: Trust) -> None:

@@ -9,9 +9,10 @@ from skdsmle.disparity.regression.weighted_likelihood import Trust
 from skdsmle.inference.prediction import Tails
 from skdsmle.inference.sandwich import influence_covariance
 
-_STEP = 0.75  # sds on each side of a difference, wide enough for some rows to cross a cut
-_MOST_LOST = 0.6  # of the information, which one remote row at a cut could else take whole
+_STEP = 1.25  # sds on each side of a difference, wide enough for some rows to cross a cut
+_MOST_LOST = 0.7  # of the information, which one remote row at a cut could else take whole
 _THINNING = 1.5  # an exponential tail has 0.7 here, an even spread 1, and a cluster apart far more
+_REMOTE = 3.0  # times the mean leverage
 
 
 def coefficient_covariance(rows: LinearRows, verdict: Screened, trust: Trust) -> np.ndarray:
@@ -20,6 +21,10 @@ def coefficient_covariance(rows: LinearRows, verdict: Screened, trust: Trust) ->
     slack = np.minimum(line.spreads**2, 1)
     # A row that is fitted exactly has no residual to show its noise, and takes the others'.
     deleted = np.where(slack > 2 * LEAST_SLACK, line.residuals / slack, line.sd) * trust.of_rows
+    # Which remote rows of a long tail were cut is chance too, so they count as lying at the cut.
+    is_remote = line.remoteness > _REMOTE * len(rows.design) / rows.weighting.total
+    tail = np.flatnonzero(_long_tail(rows, verdict) & is_remote)
+    deleted[tail] = np.clip(line.scores[tail], low, high) * line.sd
     meat = sum(
         influence_covariance(rows.design[:, block] * deleted[block], rows.weighting[block])
         for block in slices(len(deleted), len(rows.design))
@@ -41,15 +46,19 @@ def coefficient_covariance(rows: LinearRows, verdict: Screened, trust: Trust) ->
 
 def residual_tails(rows: LinearRows, verdict: Screened, line: Line) -> Tails:
     """From the rows kept, and those set aside that are only a long tail, which new rows share."""
-    scores, is_usual = line.scores, verdict.kept
+    scores, is_usual = line.scores, verdict.kept | _long_tail(rows, verdict)
+    return Tails.of_normal(scores[is_usual], rows.weighting[is_usual])
+
+
+def _long_tail(rows: LinearRows, verdict: Screened) -> np.ndarray:
+    """The rows set aside on a side where they thin out from the edge of those kept."""
+    is_tail = np.zeros(len(rows.y), dtype=bool)
     for group, sign in zip(verdict.aside, [-1, 1], strict=True):
         if group.any():
-            edge = (sign * scores[verdict.kept]).max()
+            scores, weights = sign * verdict.fit.scores, rows.weights[group]
             quartile, median = np.quantile(
-                sign * scores[group],
-                [0.25, 0.5],
-                weights=rows.weights[group],
-                method="inverted_cdf",
+                scores[group], [0.25, 0.5], weights=weights, method="inverted_cdf"
             )
-            is_usual = is_usual | group & (quartile - edge < _THINNING * (median - quartile))
-    return Tails.of_normal(scores[is_usual], rows.weighting[is_usual])
+            edge = scores.max(where=verdict.kept, initial=0)
+            is_tail |= group & (quartile - edge < _THINNING * (median - quartile))
+    return is_tail

@@ -82,9 +82,11 @@ class LinearRows:
     def sd(self, residuals: np.ndarray, trust: np.ndarray) -> float:
         return float(np.sqrt(max(self.variance(residuals, trust), self.rounding)))
 
-    def coefficients(self, trust: np.ndarray) -> np.ndarray:
-        root = factor(self.information(self.weights * trust))[0]
-        return root @ (self.design @ (self.weights * trust * self.y) @ root)
+    @cached_property
+    def plain(self) -> np.ndarray:
+        """The coefficients from all the rows."""
+        root = factor(self.information(self.weights))[0]
+        return root @ (self.design @ (self.weights * self.y) @ root)
 
     def line(self, trust: np.ndarray, start: np.ndarray) -> Line:
         """Weighted least squares. What the trusted rows leave open stays as in `start`."""

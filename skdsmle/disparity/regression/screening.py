@@ -91,11 +91,13 @@ def screen(rows: LinearRows, users_rows: Callable[[np.ndarray | slice], np.ndarr
 
 def _sample(rows: LinearRows, size: int) -> tuple[np.ndarray, LinearRows]:
     """Evenly picked rows, and some of those that they say little of, such as a rare level's."""
-    picks, counts = systematic_sample(np.cumsum(rows.weights), size)
+    order = np.argsort(np.abs(rows.y - rows.plain @ rows.design))  # which no affine change alters
+    places, counts = systematic_sample(np.cumsum(rows.weights[order]), size)
+    picks = order[places]
     information = rows[picks].information(counts)
     reaches = rows.reaches(factor(information + 1e-6 * np.eye(len(information)))[0])
     reaches[picks] = 0
-    added = np.flatnonzero(reaches > max(_UNREACHED, 3 * len(information) / size))
+    added = order[(reaches > max(_UNREACHED, 3 * len(information) / size))[order]]
     if len(added) > (most := int(_MOST_ADDED * size)):
         added = added[systematic_sample(np.cumsum(np.minimum(reaches[added], 3)), most)[0]]
     picks, counts = np.r_[picks, added], np.r_[counts, np.ones(len(added))]

@@ -67,14 +67,16 @@ def _most_unlike(bulks: np.ndarray) -> list[int]:
 
 
 def _halves(rows: LinearRows, table: np.ndarray) -> np.ndarray:
-    """From the user's columns, along which errors are made, and from coordinates free of them."""
+    """From each side of least squares, from the user's columns, and from invariant ones."""
     is_graded = [((own > own.min()) & (own < own.max())).any() for own in table.T]
-    halves = []
+    residuals = rows.y - rows.plain @ rows.design
+    sides = np.array([residuals, -residuals])
+    halves = [sides <= row_quantiles(sides, 0.5)]
     for points in [table.T[np.r_[is_graded[:-1], True].astype(bool)], _invariant(rows)]:
         standardise(points, np.ptp(points, axis=1, keepdims=True))
         if points.any():
             halves.append(half_samples(points, _CONCENTRATION_STEPS))
-    return np.concatenate([np.zeros((0, len(table))), *halves])
+    return np.concatenate(halves)
 
 
 def _invariant(rows: LinearRows) -> np.ndarray:
