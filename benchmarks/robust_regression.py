@@ -39,9 +39,13 @@ def one_clean_fit(n_rows, covariates, noise, rng):
 def without_outliers():
     noises = ["exponential", "lognormal", "t, 3 dof", "heteroscedastic"]
     designs = [(own, "normal") for own in ["normal", "skewed", "binary"]]
-    for covariates, noise in designs + [("normal", own) for own in noises]:
+    for covariates, noise in [
+        *designs,
+        *(("normal", own) for own in noises),
+        ("skewed", "heteroscedastic"),
+    ]:
         for n_rows in [50, 500]:
-            means = repeat(partial(one_clean_fit, n_rows, covariates, noise), 500).mean(axis=0)
+            means = repeat(partial(one_clean_fit, n_rows, covariates, noise), 400).mean(axis=0)
             yield {
                 "Covariates": covariates,
                 "Noise": noise,

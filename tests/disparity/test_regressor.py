@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from skdsmle import BandwidthSearch, DSRobustRegressor, bootstrap, log_score
+from skdsmle import BandwidthSearch, DSRobustRegressor, bootstrap, log_score, replicate
 
 
 def clean(n_rows=200, n_columns=3, seed=0):
@@ -242,3 +242,33 @@ def test_a_search_is_not_steered_by_outliers_and_the_bootstrap_agrees():
     assert log_score(model, X, y) > log_score(DSRobustRegressor(h=0).fit(X, y), X, y)
     resampled = bootstrap(model, X, y, n_resamples=60, random_state=0)
     assert_allclose(resampled.summary().std_error, model.summary().std_error, rtol=0.3)
+
+
+def test_replicate_reads_its_coefficients():
+    def sampler(rng):
+        return polluted("cluster", 0.2, seed=rng.integers(1000))[:2]
+
+    estimators = {"robust": DSRobustRegressor(), "plain": DSRobustRegressor(h=0)}
+    table = replicate(estimators, sampler, n_replications=5, truth={"x0": 1.0}).summary().to_frame()
+    robust, plain = table.bias.dropna().abs()
+    assert robust < 0.1 < 1.5 < plain
+
+
+def test_a_sample_of_many_rows_follows_an_affine_change_through_a_long_tail():
+    X, _ = clean(3000)
+    y, moved = np.random.default_rng(1).standard_t(3, 3000), X @ np.tri(3) + 5
+    found = DSRobustRegressor().fit(moved, X[:, 0] - y).predict(moved)
+    assert_allclose(X[:, 0] - found, DSRobustRegressor().fit(X, y).predict(X), atol=1e-9)
+
+
+def test_vertical_outliers_are_found_with_five_rows_for_each_covariate():
+    X, y, count = polluted("vertical", 0.35, n_rows=100, n_columns=20)
+    assert_allclose(estimates(X, y), least_squares(X[count:], y[count:]))
+
+
+@pytest.mark.parametrize(
+    ("X", "cause"), [(pd.DataFrame({"a": ["u"] * 9}), "constant"), (np.eye(9, 501), "at most 500")]
+)
+def test_no_covariate_and_too_many_are_refused(X, cause):
+    with pytest.raises(ValueError, match=cause):
+        DSRobustRegressor().fit(X, np.arange(9))

@@ -56,6 +56,8 @@ class RegressionModel:
         fit_intercept: bool,
         options: FitOptions,
     ) -> Self:
+        if not names:
+            raise ValueError("X is constant: each column has one level, so there is no covariate.")
         if len(names) > MAX_COEFFICIENTS:
             raise ValueError(
                 f"DSRobustRegressor serves at most {MAX_COEFFICIENTS} covariates, counting each "
