@@ -9,7 +9,7 @@ from skdsmle.disparity.regression.weighted_likelihood import Trust
 from skdsmle.inference.prediction import Tails
 from skdsmle.inference.sandwich import influence_covariance
 
-_STEP = 1.25  # sds on each side of a difference, wide enough for some rows to cross a cut
+_STEP = 1.0  # sds on each side of a difference, wide enough for some rows to cross a cut
 _MOST_LOST = 0.7  # of the information, which one remote row at a cut could else take whole
 _THINNING = 1.5  # an exponential tail has 0.7 here, an even spread 1, and a cluster apart far more
 _REMOTE = 3.0  # times the mean leverage
@@ -24,7 +24,8 @@ def coefficient_covariance(rows: LinearRows, verdict: Screened, trust: Trust) ->
     # Which remote rows of a long tail were cut is chance too, so they count as lying at the cut.
     is_remote = line.remoteness > _REMOTE * len(rows.design) / rows.weighting.total
     tail = np.flatnonzero(_long_tail(rows, verdict) & is_remote)
-    deleted[tail] = np.clip(line.scores[tail], low, high) * line.sd
+    kept = line.scores[verdict.kept]
+    deleted[tail] = np.clip(line.scores[tail], kept.min(), kept.max()) * line.sd
     meat = sum(
         influence_covariance(rows.design[:, block] * deleted[block], rows.weighting[block])
         for block in slices(len(deleted), len(rows.design))
