@@ -67,7 +67,7 @@ def test_a_nested_search_gets_routed_weights_and_groups(name):
     estimator.set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
     shared = {
         "cv": GroupKFold(2),
-        "scoring": log_score if name in {"linear", "poisson", "logistic"} else None,
+        "scoring": log_score if name in {"linear", "poisson", "logistic", "robust line"} else None,
     }
     params = {"sample_weight": WEIGHTS, "groups": GROUPS}
     assert_allclose(
