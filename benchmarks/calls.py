@@ -8,6 +8,7 @@ import statsmodels.api as sm
 from report import main, timed
 from scipy.stats import gamma
 from sklearn.covariance import MinCovDet
+from sklearn.linear_model import HuberRegressor
 from sklearn.mixture import GaussianMixture
 
 import skdsmle as ds
@@ -25,8 +26,10 @@ def tables(n_rows):
     predictor = 0.6 * true - 0.02 * exact[:, 0] + 0.3 * exact[:, 1] - 1
     lives = rng.weibull(1.5, (n_rows, 2)) * rng.gamma(3, 1, (n_rows, 1))
     ends = rng.uniform(0, 8, (n_rows, 1))
+    clusters = (rng.normal(size=(n_rows, 4)) + 4 * np.eye(4)[groups]) @ shear
     return {
-        "clusters": (rng.normal(size=(n_rows, 4)) + 4 * np.eye(4)[groups]) @ shear,
+        "clusters": clusters,
+        "gappy": np.where(rng.random(clusters.shape) < 0.1, np.nan, clusters),
         "heavy": rng.standard_t(5, (n_rows, 4)) @ shear,
         "positive": rng.gamma(2.5, 40, (n_rows, 1)).round(2),
         "noisy": np.c_[rng.normal(true[:, None], 0.8, (n_rows, 2)), exact],
@@ -69,6 +72,14 @@ def all_calls(data):
             data["positive"],
             None,
             "predict score summary",
+        ),
+        ("DSImputer(3)", ds.DSImputer(3), data["gappy"], None, "transform"),
+        (
+            "DSRobustRegressor",
+            ds.DSRobustRegressor(),
+            noisy,
+            data["gaussian"],
+            "predict predict_interval summary",
         ),
         (
             "DSDeconvolution",
@@ -151,6 +162,8 @@ def peers(data):
         "`gamma.fit`, not robust",
         lambda: gamma.fit(positive, floc=0),
     )
+    huber = partial(HuberRegressor().fit, data["noisy"], data["gaussian"])
+    yield "`DSRobustRegressor.fit`", "`HuberRegressor`", huber
     design = sm.add_constant(np.c_[data["noisy"][:, :2].mean(axis=1), data["noisy"][:, 2:]])
     for label, model in [
         ("DSErrorsInVariables", partial(sm.OLS, data["gaussian"])),

@@ -15,7 +15,7 @@ from skdsmle.simulation import bootstrap, replicate
 from skdsmle.smoothing import spectral_dof
 from skdsmle.survival import DSBivariateSurvival
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BandwidthSearch",

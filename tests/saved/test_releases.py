@@ -91,6 +91,11 @@ def test_every_estimator_of_the_first_format_is_pinned():
     assert len(kinds) == 7
 
 
+def test_every_estimator_is_pinned_for_this_release():
+    kinds = {type(load(path)) for path in FILES if path.parent.name == skdsmle.__version__}
+    assert kinds == {each for each in PUBLIC if isinstance(each, type) and hasattr(each, "fit")}
+
+
 @pytest.mark.parametrize("method", ["pdf", "sample", "predict_interval"])
 def test_a_deconvolution_that_has_only_atoms_asks_for_a_new_fit(method):
     fitted = load(Path(__file__).parent / "0.2.0" / "deconvolution_sds.joblib")

@@ -6,6 +6,7 @@ since NumPy and skops read older files but need not read newer ones:
     PYTHONPATH=<a checkout of the release> python tests/saved/write.py
 """
 
+from contextlib import suppress
 from pathlib import Path
 
 import joblib
@@ -85,6 +86,38 @@ def make_cases(table):
         "survival": (ds.DSBivariateSurvival(), noisy, table[["first", "second"]]),
         "search": (ds.BandwidthSearch(linear(**sds), h_grid=[0.1, 1], cv=2), with_sds, table.y),
         "search_pipeline": (ds.BandwidthSearch(scaled, h_grid=[0.1, 1], cv=2), pair, None),
+    } | cases_since_0_3(table)
+
+
+def cases_since_0_3(table):
+    linear, gappy = ds.DSErrorsInVariables, table[["groups", "a", "gappy"]]
+    kinds = table[["a"]].assign(kind=np.where(table["first"], "first", "other"))
+    validated = kinds.assign(gold=table.b.where(table.index % 2 > 0), site=table.index % 12)
+    labels = table[["z"]].assign(w=table.a > 5, gold=(1.0 * (table.b > 5)).where(table.index < 40))
+    limited = table[["a", "sd", "y_sd", "offset", "first"]]
+    on_y = {"y_error_std_column": "y_sd", "y_error_correlation_columns": {"a": "offset"}}
+    reference, outcomes = {"reference_columns": {"a": "gold"}}, table[["z", "first"]]
+    return {
+        "mixture_heavy": (ds.DSMixture("auto", tails="heavy"), table[["groups", "z"]], None),
+        "mixture_gaps": (ds.DSMixture(2), gappy, None),
+        "mixture_noise": (ds.DSMixture(2, error_std_columns={0: 1}), table[["groups", "sd"]], None),
+        "imputer": (ds.DSImputer(), gappy, None),
+        "weibull_censored": (ds.DSMinDisparity("weibull", observed_column="first"), outcomes, None),
+        "robust_regression": (ds.DSRobustRegressor(), kinds, table.y),
+        "linear_validated": (linear(**reference, cluster_column="site"), validated, table.y),
+        "linear_misclassified": (linear(reference_columns={"w": "gold"}), labels, table.y),
+        "linear_deming": (linear(error_ratio={"a": 1.0}), table[["a"]], table.b),
+        "linear_limits": (
+            linear(error_std_columns={"a": "sd"}, y_observed_column="first", **on_y),
+            limited,
+            table.y,
+        ),
+        "poisson_berkson": (
+            linear(berkson_variance={"a": 0.1}, family="poisson"),
+            kinds,
+            table.counts,
+        ),
+        "cox": (ds.DSErrorsInVariablesCox(reliability={"a": 0.9}), kinds, outcomes),
     }
 
 
@@ -101,14 +134,18 @@ def parameters(fitted):
 
 def answers(fitted, X, y):
     found = {name: getattr(fitted, name)(X) for name in ON_ROWS if hasattr(fitted, name)}
-    found["score"] = fitted.score(X, y)
-    if hasattr(fitted, "summary"):
+    if hasattr(fitted, "score"):
+        found["score"] = fitted.score(X, y)
+    # A mixture with gaps has no summary, nor a misclassified covariate a cdf.
+    with suppress(AttributeError, ValueError):
         found |= {name: getattr(fitted.summary(), name) for name in IN_SUMMARY}
+    with suppress(AttributeError, ValueError):
+        found["cdf"] = fitted.cdf([4.0, 5.0, 6.0])
+    with suppress(AttributeError, ValueError):
+        found["interval"] = np.array(fitted.predict_interval(X))
     if hasattr(fitted, "quantile"):
         quantiles = fitted.quantile([0.1, 0.9])
         found["quantile"] = getattr(quantiles, "estimate", quantiles)
-    if hasattr(fitted, "cdf"):
-        found["cdf"] = fitted.cdf([4.0, 5.0, 6.0])
     if hasattr(fitted, "gradient"):
         found["gradient"] = fitted.gradient(fitted.support_ + 0.1)
     if hasattr(fitted, "log_likelihoods"):
