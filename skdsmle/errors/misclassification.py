@@ -11,7 +11,7 @@ from skdsmle.errors.hidden import Hidden
 from skdsmle.errors.small_fits import Chances
 from skdsmle.errors.source import Uncertainty
 from skdsmle.errors.validation import Estimate, Study, Validated
-from skdsmle.inference.sandwich import NUDGE
+from skdsmle.inference.sandwich import STEP
 
 _PRIOR_ROWS = 0.1  # of each kind, so that a test that never erred in a study still may
 _UNSEEN_ERRORS = 1.0  # wrong labels that a sub-study may lack by chance, as one sd
@@ -95,9 +95,9 @@ class Misclassification(Validated):
         model = prevalence(rates)
         prior = model.fit()
         vector, outside = with_evidence(prior, rates), []
-        for step in np.diag(NUDGE / np.sqrt(sizes * rates * (1 - rates))):
+        for step in np.diag(STEP / np.sqrt(sizes * rates * (1 - rates))):
             moved = expit(logit(rates) + step)
             gain = prevalence(moved).total(prior)[1] - model.total(prior)[1]
             refitted = prior + np.linalg.solve(model.information(prior), gain)
-            outside.append((with_evidence(refitted, moved) - vector) / NUDGE)
+            outside.append((with_evidence(refitted, moved) - vector) / STEP)
         return vector, model.influences(prior), np.transpose(outside)

@@ -138,10 +138,10 @@ class ErrorModel:
     def perturbations(
         self, X: np.ndarray, weighting: Weights
     ) -> Iterator[tuple[Self, Uncertainty]]:
-        """For each estimate: the model with it nudged, and its uncertainty."""
+        """For each estimate: the model with it perturbed, and its uncertainty."""
         for source in self.sources:
-            for nudged, uncertainty in source.perturbations(X, weighting):
-                sources = [nudged if each is source else each for each in self.sources]
+            for perturbed, uncertainty in source.perturbations(X, weighting):
+                sources = [perturbed if each is source else each for each in self.sources]
                 yield replace(self, sources=sources), uncertainty
 
     def dof(self, X: np.ndarray, weighting: Weights) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from skdsmle.core.reporting import warn
 from skdsmle.core.weights import Weights
 from skdsmle.errors.source import ErrorSource, Uncertainty
-from skdsmle.inference.sandwich import NUDGE
+from skdsmle.inference.sandwich import STEP
 
 _DOF_PER_SHIFT = 10  # with fewer, a shift between occasions cannot be told from the errors
 _CHANCE = 2.0  # standard errors of a trend that are not counted
@@ -87,22 +87,22 @@ class Replicates(ErrorSource):
         for (first, second), products, dofs in self._products(X, weights):
             if size := sds[first] * sds[second]:
                 covariance, entry = self.covariance.copy(), self.covariance[first, second]
-                covariance[first, second] = covariance[second, first] = entry + NUDGE * size
-                # The nudge keeps the influences from vanishing where all pairs differ alike.
-                influences = (products - dofs * entry) / size + NUDGE * dofs
+                covariance[first, second] = covariance[second, first] = entry + STEP * size
+                # The step keeps the influences from vanishing where all pairs differ alike.
+                influences = (products - dofs * entry) / size + STEP * dofs
                 # Few pairs tend to understate their fourth moment, so a normal's is the least.
                 normal = (1 + (entry / size) ** 2) * (weighting.squares @ dofs)
                 influences *= np.sqrt(max(normal / (weighting.squares @ influences**2), 1))
-                influences /= weights @ dofs * NUDGE
+                influences /= weights @ dofs * STEP
                 yield replace(self, covariance=covariance), Uncertainty(influences)
         for place, own in enumerate(self._readings(X)):
             # Without gaps, the shifts cancel in every row's mean.
             if self.shifts[place].any() and np.isnan(own).any() and sds[place]:
                 influences = _shift_solver(own, weights) @ _deviations(own) / sds[place]
-                for nudge, on_shift in zip(np.eye(len(own)), influences, strict=True):
+                for step, on_shift in zip(np.eye(len(own)), influences, strict=True):
                     shifts = self.shifts.copy()
-                    shifts[place] += NUDGE * sds[place] * _centred(nudge, own, weights)
-                    yield replace(self, shifts=shifts), Uncertainty(on_shift / NUDGE)
+                    shifts[place] += STEP * sds[place] * _centred(step, own, weights)
+                    yield replace(self, shifts=shifts), Uncertainty(on_shift / STEP)
 
     def variance_trend(self, X: np.ndarray, weighting: Weights) -> float:
         """Under normal errors of one size, a row's spread says nothing of its mean."""

@@ -13,7 +13,7 @@ from skdsmle.errors.hidden import Hidden
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """Of an estimate, in nudges: each row's influence on it, or its sd in another study."""
+    """Of an estimate, in steps: each row's influence on it, or its sd in another study."""
 
     influences: np.ndarray | float = 0.0
     outside: float = 0.0
@@ -72,7 +72,7 @@ class ErrorSource(ABC):
     def perturbations(
         self, X: np.ndarray, weighting: Weights
     ) -> Iterator[tuple[Self, Uncertainty]]:
-        """For each estimate: the source with it nudged, and its uncertainty."""
+        """For each estimate: the source with it perturbed, and its uncertainty."""
         return iter(())
 
     def dof(self, X: np.ndarray, weighting: Weights) -> float:

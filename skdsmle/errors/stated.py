@@ -11,7 +11,7 @@ from skdsmle.core.weights import Weights
 from skdsmle.errors.hidden import Hidden
 from skdsmle.errors.small_fits import LeastSquares, Standardiser
 from skdsmle.errors.source import ErrorSource, Uncertainty
-from skdsmle.inference.sandwich import NUDGE
+from skdsmle.inference.sandwich import STEP
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,8 @@ class Reliability(ErrorSource):
     ) -> Iterator[tuple[Self, Uncertainty]]:
         if self.variance:
             influences = (self._squares(X, weighting.values) / self.variance - 1) / weighting.total
-            nudged = replace(self, variance=(1 + NUDGE) * self.variance)
-            yield nudged, Uncertainty(influences / NUDGE)
+            perturbed = replace(self, variance=(1 + STEP) * self.variance)
+            yield perturbed, Uncertainty(influences / STEP)
 
     def _squares(self, X: np.ndarray, weights: np.ndarray) -> np.ndarray:
         column = X[:, self.columns[0]]

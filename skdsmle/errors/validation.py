@@ -11,7 +11,7 @@ from skdsmle.core.weights import Weights
 from skdsmle.errors.selection import balancing_factors
 from skdsmle.errors.small_fits import Standardiser
 from skdsmle.errors.source import ErrorSource, Uncertainty
-from skdsmle.inference.sandwich import NUDGE
+from skdsmle.inference.sandwich import STEP
 
 Source = TypeVar("Source", covariant=True)
 
@@ -103,15 +103,15 @@ class Validated(ErrorSource):
             np.eye(len(estimate.vector)), estimate.influences, strict=False
         ):
             yield (
-                estimate.source_at(estimate.vector + NUDGE * direction),
-                Uncertainty(influences / NUDGE),
+                estimate.source_at(estimate.vector + STEP * direction),
+                Uncertainty(influences / STEP),
             )
         # Along the axes of their covariance, a separate study's errors are independent.
         axes, sds, _ = np.linalg.svd(estimate.outside, full_matrices=False)
         for direction, sd in zip(axes.T, sds, strict=True):
             yield (
-                estimate.source_at(estimate.vector + NUDGE * direction),
-                Uncertainty(outside=sd / NUDGE),
+                estimate.source_at(estimate.vector + STEP * direction),
+                Uncertainty(outside=sd / STEP),
             )
 
     def dof(self, X: np.ndarray, weighting: Weights) -> float:

@@ -4,7 +4,7 @@ import numpy as np
 
 from skdsmle.core.weights import Weights
 
-NUDGE = 1e-6  # the step of a forward difference, for a quantity of order 1
+STEP = 1e-6  # the step of a forward difference, for a quantity of order 1
 MOST_LEVERAGE = 0.99  # a row's leverage can reach 1, and under error pass it
 _FLAT = 1e-12  # the share of the largest information under which a direction has none
 _INVOLVED = 1e-6  # the squared loading on such directions that is more than rounding error

@@ -105,9 +105,9 @@ class ExactRegression:
         residuals = targets - exact @ slopes
         return cls(origin, sds[noisy], noisy, whitener, loadings, exact, slopes, residuals)
 
-    def reduction(self, nudge: np.ndarray | float = 0.0) -> Reduction:
-        """Span the fitted values with orthonormal indices. `nudge` is added to the slopes."""
-        left, _, right = np.linalg.svd(self.slopes + nudge, full_matrices=False)
+    def reduction(self, step: np.ndarray | float = 0.0) -> Reduction:
+        """Span the fitted values with orthonormal indices. `step` is added to the slopes."""
+        left, _, right = np.linalg.svd(self.slopes + step, full_matrices=False)
         # The polar factor, unlike the singular vectors, has no arbitrary signs.
         directions = (
             left @ right

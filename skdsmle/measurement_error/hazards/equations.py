@@ -17,7 +17,7 @@ from skdsmle.core.rows import slices
 from skdsmle.core.threads import map_blocks
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.distributions.noisy import Marginal
-from skdsmle.inference.sandwich import NUDGE
+from skdsmle.inference.sandwich import STEP
 from skdsmle.measurement_error.hazards.risk_sets import Baseline, RiskSets
 from skdsmle.measurement_error.regression.equations.base import Equations, Linearisation
 from skdsmle.measurement_error.regression.predictor import PredictorMixture
@@ -185,12 +185,12 @@ class HazardEquations(Equations):
             return 0.0
         rows, predictor = self.rows, self.predictor(at.coefficients)
         slopes = at.coefficients @ rows.lift
-        steps = NUDGE * np.eye(rows.n_noisy, len(slopes))
+        steps = STEP * np.eye(rows.n_noisy, len(slopes))
         expected, *moved = (
             self._expected(predictor, own, at.profile.exposures)[0]
             for own in [slopes, *(slopes + steps)]
         )
-        derivatives = (np.array(moved) - expected) / NUDGE
+        derivatives = (np.array(moved) - expected) / STEP
         return at.centred * rows.weights @ derivatives.T @ rows.lift[:, : rows.n_noisy].T
 
     def _evaluate(self, coefficients: np.ndarray, risk_ratios: np.ndarray | float) -> Evaluation:

@@ -10,7 +10,7 @@ from scipy.special import ndtr
 
 from skdsmle.errors.model import Covariates
 from skdsmle.errors.source import Uncertainty
-from skdsmle.inference.sandwich import NUDGE
+from skdsmle.inference.sandwich import STEP
 from skdsmle.inference.survey import SurveyDesign
 from skdsmle.measurement_error.observed import ObservedRows
 from skdsmle.measurement_error.reduction import Reduction
@@ -24,7 +24,7 @@ _NOTICEABLE = 1e-4  # a change in the predictor, over one sd of a feature
 # Rows that errors should carry over the boundary, of which none do in 2% of samples.
 _MISSING_CROSSINGS = 4.0
 
-# The rows with an estimated quantity nudged, and that quantity's uncertainty.
+# The rows with an estimated quantity perturbed, and that quantity's uncertainty.
 Perturbation = tuple[Regressors, Uncertainty]
 
 
@@ -176,13 +176,13 @@ class RegressionData:
         regression, total = self.sample.regression, self.sample.weights.sum()
         n_exact, n_noisy = regression.slopes.shape
         for exact, noisy in np.ndindex(n_exact * (n_exact > n_noisy), n_noisy):
-            nudge = np.zeros((n_exact, n_noisy))
-            nudge[exact, noisy] = NUDGE
-            reduction = regression.reduction(nudge)
+            step = np.zeros((n_exact, n_noisy))
+            step[exact, noisy] = STEP
+            reduction = regression.reduction(step)
             points = reduction.reduce(self.sample.covariates.values)
             influences = regression.exact[:, exact] * regression.residuals[:, noisy] / total
             rows = replace(self.rows, points=points, lift=self._lift(reduction))
-            yield rows, Uncertainty(influences / NUDGE)
+            yield rows, Uncertainty(influences / STEP)
 
     def _with_covariates(self, covariates: Covariates) -> Regressors:
         """The rows, had their noisy covariates and errors been these."""

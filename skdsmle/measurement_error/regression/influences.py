@@ -18,7 +18,7 @@ class Influences:
     outside: list[np.ndarray] = field(default_factory=list)
 
     def add(self, change: np.ndarray, uncertainty: Uncertainty) -> None:
-        """Allow for an estimate, a nudge of which makes this `change`."""
+        """Allow for an estimate, a step of which makes this `change`."""
         self.of_rows += change[:, None] * uncertainty.influences
         self.outside.append(change * uncertainty.outside)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skdsmle.core.weights import Weights
-from skdsmle.inference.sandwich import MOST_LEVERAGE, NUDGE
+from skdsmle.inference.sandwich import MOST_LEVERAGE, STEP
 from skdsmle.measurement_error.regression.ordinary import MAX_STEPS, SETTLED, ridged_inverse
 from skdsmle.measurement_error.regression.rows import Regressors
 from skdsmle.solvers.solution import Solution
@@ -17,7 +17,7 @@ _LONGEST_STEP = 1.0  # in sds of the predictor
 # Standard errors. An instrument counts as weak under an F statistic of about 10.
 _FIRM = 3.0
 _SHARES = np.array([0, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1])
-_WIDE_NUDGE = 1e-3  # for the derivative of a Jacobian, which is itself a difference
+_WIDE_STEP = 1e-3  # for the derivative of a Jacobian, which is itself a difference
 
 
 @dataclass(frozen=True)
@@ -95,14 +95,14 @@ class Root:
         retained, direction = 1 - losses[-1] / 2, whitener @ axes[:, -1]
         length = np.linalg.norm(direction)
         terms = equations.terms(self.coefficients)
-        nudged = equations.terms(self.coefficients + NUDGE / length * direction)
+        perturbed = equations.terms(self.coefficients + STEP / length * direction)
         left, right = equations.row_slopes(self.coefficients)
-        influences = direction @ (terms - nudged) * length / NUDGE
+        influences = direction @ (terms - perturbed) * length / STEP
         influences -= retained * (direction @ left) * (direction @ right)
         # The slope also changes with the root, which has an error of its own.
-        beyond = equations.linearised(self.coefficients + _WIDE_NUDGE / length * direction)
+        beyond = equations.linearised(self.coefficients + _WIDE_STEP / length * direction)
         change = beyond.jacobian - at.jacobian - retained * (beyond.information - at.information)
-        influences += direction @ change * length / _WIDE_NUDGE @ self.inverse @ terms
+        influences += direction @ change * length / _WIDE_STEP @ self.inverse @ terms
         variance = equations.rows.weighting.squares @ (equations.precisions * influences) ** 2
         return bool(retained > _FIRM * np.sqrt(variance))
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from skdsmle.core.rows import slices
 from skdsmle.core.threads import map_blocks
-from skdsmle.inference.sandwich import NUDGE
+from skdsmle.inference.sandwich import STEP
 from skdsmle.measurement_error.regression.equations.base import Equations, Linearisation
 from skdsmle.measurement_error.regression.rows import Regressors
 
@@ -43,7 +43,7 @@ class CorrectedEquations(Equations):
 
         def fill(block: slice) -> None:
             own = _Block(self.rows[block], coefficients, self.power)
-            slopes[:, block] = own.combined(own.falls(predictor=NUDGE))
+            slopes[:, block] = own.combined(own.falls(predictor=STEP))
 
         list(self._over_blocks(fill))
         return slopes, self.rows.design
@@ -74,9 +74,9 @@ class _Block:
         return responses.family.corrected(responses.y, predictor, variances, self.power)
 
     def falls(self, predictor: float = 0.0, variance: float = 0.0) -> np.ndarray:
-        """Minus the derivatives of e and k, along a nudge of one of their arguments."""
-        nudged = self._factors(self.predictor + predictor, self.variances + variance)
-        return (self.factors - nudged) / (predictor + variance)
+        """Minus the derivatives of e and k, along a step of one of their arguments."""
+        perturbed = self._factors(self.predictor + predictor, self.variances + variance)
+        return (self.factors - perturbed) / (predictor + variance)
 
     def combined(self, factors: np.ndarray) -> np.ndarray:
         return self.rows.design * factors[0] + self.rows.lift @ (self.covariances * factors[1])
@@ -91,12 +91,12 @@ class _Block:
         )
         jacobian = -lift @ summed_errors @ lift.T
 
-        on_design, on_errors = weights * self.falls(predictor=NUDGE)
+        on_design, on_errors = weights * self.falls(predictor=STEP)
         information = design * on_design @ design.T
         jacobian += information + lift @ (covariances * on_errors @ design.T)
 
         # The variance of the predictor's error has the gradient 2 S b.
-        on_design, on_errors = 2 * weights * self.falls(variance=NUDGE)
+        on_design, on_errors = 2 * weights * self.falls(variance=STEP)
         through_variance = design @ (covariances * on_design).T
         through_variance += lift @ (covariances * on_errors @ covariances.T)
         return Linearisation(totals, jacobian + through_variance @ lift.T, information)

@@ -59,9 +59,9 @@ def _linear(data: RegressionData, options: FitOptions) -> CoefficientFit:
     rows, (root, factor) = data.rows, solve_moments(data.rows, options.n_threads)
     coefficients, precisions = root.coefficients, root.equations.precisions
 
-    def equations(nudged: Regressors) -> Equations:
+    def equations(perturbed: Regressors) -> Equations:
         return CorrectedEquations(
-            nudged.with_errors_scaled(factor), precisions, 0.0, options.n_threads
+            perturbed.with_errors_scaled(factor), precisions, 0.0, options.n_threads
         )
 
     squares, known = squared_residuals(rows, coefficients)
@@ -122,9 +122,9 @@ def _influences(
 ) -> Influences:
     """Each row's influence, directly and through the error model."""
     influences, totals = Influences(root.influences()), None
-    for nudged, uncertainty in data.error_perturbations():
+    for perturbed, uncertainty in data.error_perturbations():
         totals = root.equations.totals(root.coefficients) if totals is None else totals
-        change = equations(nudged).totals(root.coefficients) - totals
+        change = equations(perturbed).totals(root.coefficients) - totals
         influences.add(root.inverse @ change, uncertainty)
     return influences
 

@@ -13,7 +13,7 @@ from scipy.optimize import approx_fprime, root
 
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.distributions.noisy import Marginal
-from skdsmle.inference.sandwich import NUDGE
+from skdsmle.inference.sandwich import STEP
 from skdsmle.measurement_error.regression.calibration import Calibration
 from skdsmle.measurement_error.regression.data import RegressionData
 from skdsmle.measurement_error.regression.equations.corrected import CorrectedEquations
@@ -62,7 +62,7 @@ class LimitedEquations:
         return self.terms(parameters) @ self.rows.weights / self.rows.weighting.total
 
     def jacobian(self, parameters: np.ndarray) -> np.ndarray:
-        return approx_fprime(parameters, self.means, NUDGE)
+        return approx_fprime(parameters, self.means, STEP)
 
     @cached_property
     def _limited(self) -> tuple[np.ndarray, Regressors, Marginal]:

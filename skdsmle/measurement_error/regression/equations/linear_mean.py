@@ -54,8 +54,8 @@ def excess_spread(
     excesses = np.subtract(*squared_residuals(rows, coefficients))
     mean = rows.weights * precisions @ excesses
     influences = Influences((precisions * (excesses - mean))[None])
-    for nudged, uncertainty in data.error_perturbations():
-        changes = np.subtract(*squared_residuals(nudged, coefficients)) - excesses
+    for perturbed, uncertainty in data.error_perturbations():
+        changes = np.subtract(*squared_residuals(perturbed, coefficients)) - excesses
         influences.add(np.atleast_1d(rows.weights * precisions @ changes), uncertainty)
     return float(mean), data.covariance(influences).item()
 

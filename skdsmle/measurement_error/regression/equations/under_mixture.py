@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from skdsmle.distributions.mixture import FactoredMixture, Mixture
-from skdsmle.inference.sandwich import NUDGE
+from skdsmle.inference.sandwich import STEP
 from skdsmle.measurement_error.components.likelihood import Parameters
 from skdsmle.measurement_error.components.points import matched_normal
 from skdsmle.measurement_error.regression.data import RegressionData
@@ -74,14 +74,14 @@ class FittedCovariates:
         for all_rows, uncertainty in chain(data.error_perturbations(), data.index_perturbations()):
             variants.append((self.mixture, all_rows.taken(picks, for_all)))
             uncertainties.append(uncertainty)
-        for nudged in vector + NUDGE * np.eye(len(vector)) if model.bears_on_bias else ():
-            variants.append((model.mixture(parameters.unpack(nudged)), rows))
+        for perturbed in vector + STEP * np.eye(len(vector)) if model.bears_on_bias else ():
+            variants.append((model.mixture(parameters.unpack(perturbed)), rows))
         steps = roots(picks, variants)
         changes, in_mixture = np.hsplit(steps[:, 1:] - steps[:, :1], [len(uncertainties)])
         if model.bears_on_bias:
             likelihood = model.likelihood(replace(rows, weighting=weighting))
             information = damped(likelihood.information(parameters))
-            on_scores = in_mixture / NUDGE @ np.linalg.inv(information)
+            on_scores = in_mixture / STEP @ np.linalg.inv(information)
             shares = weighting.values / data.rows.weights[picks]
             influences.of_rows[:, picks] += likelihood.row_scores(parameters, on_scores) * shares
             gradient = likelihood.total(parameters)[1]

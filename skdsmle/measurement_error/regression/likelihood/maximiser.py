@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from skdsmle.distributions.mixture import FactoredMixture
-from skdsmle.inference.sandwich import NUDGE
+from skdsmle.inference.sandwich import STEP
 from skdsmle.measurement_error.components.likelihood import Parameters
 from skdsmle.measurement_error.components.points import matched_normal
 from skdsmle.measurement_error.components.selection import SelectionCriterion
@@ -111,9 +111,11 @@ def _influences(
     """With the mixture, the indices and the error model all estimated."""
     vector, n_coefficients = parameters.pack(), len(parameters.coefficients)
     gradient = likelihood.total(parameters)[1]
-    nudged = vector + NUDGE * np.eye(len(vector))
-    hessian = np.array([gradient - likelihood.total(parameters.unpack(each))[1] for each in nudged])
-    hessian = (hessian + hessian.T) / (2 * NUDGE)
+    perturbed = vector + STEP * np.eye(len(vector))
+    hessian = np.array(
+        [gradient - likelihood.total(parameters.unpack(each))[1] for each in perturbed]
+    )
+    hessian = (hessian + hessian.T) / (2 * STEP)
     # The mixture has directions that are redundant or flat, which a pseudo-inverse leaves out.
     own, rest = slice(n_coefficients), slice(n_coefficients, None)
     eigenvalues, axes = np.linalg.eigh(hessian[rest, rest])
