@@ -113,7 +113,7 @@ def _are_words(values: Iterable[Any], name: str) -> bool:
         return False
     words = [value for value in values if not _is_number(value)]
     units = {match and match[1] for match in map(_AMOUNT.fullmatch, words)}
-    if 0 < len(words) < len(values) or (len(units) == 1 and None not in units):
+    if 0 < len(words) < len(values) or (len(words) > len(units) == 1 and None not in units):
         raise NotNumbersError(
             f"Column {name} holds numbers and also text, such as {words[0]!r}. Convert it to "
             "numbers or, if its values are levels, to a categorical type."

@@ -40,7 +40,10 @@ def log_score(
     Under metadata routing it asks for `sample_weight`.
     `log_score.set_score_request(sample_weight=False)` returns a scorer that does not.
     """
-    if not isinstance(unwrap(estimator)[0], ResponseModel):
+    inner = unwrap(estimator)[0]
+    if not isinstance(inner, ResponseModel):
+        if not hasattr(inner, "score_samples"):
+            raise ValueError(f"{type(inner).__name__} has no density for log_score. Use its score.")
         log_densities = estimator.score_samples(X)
     elif y is None:
         raise ValueError("log_score of a regression needs y.")

@@ -22,7 +22,17 @@ def routing():
         yield
 
 
-@pytest.mark.parametrize("name", [name for name in BARE if name != "survival"])
+NO_DENSITY = ["survival", "cox"]
+
+
+@pytest.mark.parametrize("name", NO_DENSITY)
+def test_log_score_refuses_a_fit_that_has_no_density(name):
+    estimator, y = CASES[name]
+    with pytest.raises(ValueError, match="has no density"):
+        log_score(clone(estimator).fit(FRAME, y), FRAME, y)
+
+
+@pytest.mark.parametrize("name", [name for name in BARE if name not in NO_DENSITY])
 @pytest.mark.parametrize("weighted", [True, False])
 def test_log_score_gets_routed_weights(name, weighted):
     estimator, y = clone(CASES[name][0]).set_fit_request(sample_weight=True), CASES[name][1]
