@@ -97,9 +97,12 @@ def compare_distributions(
     """
     if np.ndim(X) == 1:
         X = X.to_frame() if hasattr(X, "to_frame") else np.ma.asanyarray(X)[:, None]
+    # Maximum likelihood sets no row aside, as this disparity does not.
+    unscreened = {"disparity": "kullback_leibler", "disparity_parameter": None}
+    screening = parameters | (unscreened if parameters.get("h") == 0 else {})
 
     def screened(distribution: Any, weights: ArrayLike | None, **settings: Any) -> Screening:
-        estimator = DSMinDisparity(find_distribution(distribution), **(parameters | settings))
+        estimator = DSMinDisparity(find_distribution(distribution), **(screening | settings))
         screenings = cast(
             ColumnModel, BandwidthPath(estimator, X, None, weights).prepared
         ).screenings
@@ -167,4 +170,9 @@ def _penalised(screening: Screening, log_likelihood: float) -> float:
     spans, weights = screening.rows.spans, screening.rows.weights
     if screening.labels is None:
         log_likelihood -= weights @ np.log(np.where(spans.is_exact, 1, spans.upper - spans.lower))
+    else:
+        # A value at an end of the support stands for a span, of which half lies inside.
+        low, high = screening.column.family.support
+        at_end = ~spans.is_open & ((spans.lower < low) | (spans.upper > high))
+        log_likelihood -= weights @ np.log(np.where(at_end, (spans.upper - spans.lower) / 2, 1))
     return log_likelihood - len(screening.column.family.free)

@@ -61,7 +61,7 @@ class DSMixture(FittedMixture):
         "heavy" gives the components t-like tails, so that strays neither widen one nor make one.
     shrinkage : float or "auto", default="auto"
         A multiple of the prior's strength. 0 gives the pure maximiser. "auto" is 1, but 0 at
-        `h=0` and with `fixed`.
+        `h=0` and with `fixed`. Under 1 it weakens only the final fit, and not the choice of K.
     reg_covar : float, default=0
         Added to the diagonal of each covariance in the M step, as in `GaussianMixture`.
     fixed : dict, optional

@@ -93,10 +93,11 @@ def test_a_step_may_decline_weights(scaler, fit):
         StandardScaler().set_fit_request(sample_weight=scaler),
         DSMixture().set_fit_request(sample_weight=fit).set_score_request(sample_weight=True),
     )
-    params = {"sample_weight": WEIGHTS}
+    # In scikit-learn 1.6, `GridSearchCV` cannot route weights to a pipeline's own score.
+    params, shared = {"sample_weight": WEIGHTS}, {"cv": 2, "scoring": log_score}
     assert_allclose(
-        nested_scores(BandwidthSearch(pipeline, h_grid=[0.2], cv=2), None, params),
-        nested_scores(GridSearchCV(pipeline, {"dsmixture__h": [0.2]}, cv=2), None, params),
+        nested_scores(BandwidthSearch(pipeline, h_grid=[0.2], **shared), None, params),
+        nested_scores(GridSearchCV(pipeline, {"dsmixture__h": [0.2]}, **shared), None, params),
     )
 
 

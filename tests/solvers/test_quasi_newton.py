@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import root
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 
 from skdsmle.solvers.quasi_newton import maximise
 
@@ -20,8 +20,7 @@ def information(slopes):
     return scores @ scores.T
 
 
-BEST = LogisticRegression(C=1e12, fit_intercept=False, solver="newton-cholesky", tol=1e-12)
-BEST = BEST.fit(X, Y).coef_[0]
+BEST = root(lambda slopes: log_likelihood(slopes)[1], np.zeros(3), tol=1e-12).x
 
 
 def test_it_finds_the_maximum_of_an_ill_conditioned_likelihood_in_few_steps():

@@ -215,7 +215,9 @@ class Likelihood:
     def _departures(self) -> Departures:
         spans, (lower, upper) = self.spans, self.offsets
         has_density = spans.is_exact & (not self.family.discrete)
-        stretch = np.maximum(self.family.stretch(spans.values), TINY)
+        stretch = self.family.stretch(spans.values)
+        # A time of zero is a rounded small one, and must not look infinitely dense on a log scale.
+        stretch = np.maximum(stretch, np.min(stretch, where=stretch > 0, initial=np.inf) / 4)
         widths = np.where(
             spans.is_exact, 1 / stretch, np.where(spans.is_open, np.inf, upper - lower)
         )
