@@ -98,7 +98,7 @@ def compare_distributions(
     if np.ndim(X) == 1:
         X = X.to_frame() if hasattr(X, "to_frame") else np.ma.asanyarray(X)[:, None]
     # Maximum likelihood sets no row aside, as this disparity does not.
-    unscreened = {"disparity": "kullback_leibler", "disparity_parameter": None}
+    unscreened: dict[str, Any] = {"disparity": "kullback_leibler", "disparity_parameter": None}
     screening = parameters | (unscreened if parameters.get("h") == 0 else {})
 
     def screened(distribution: Any, weights: ArrayLike | None, **settings: Any) -> Screening:

@@ -11,9 +11,11 @@ Request = bool | str | None
 
 
 def request_of(consumer: object, method: str, name: str = "sample_weight") -> Request:
+    """What it asks for itself. It may be a router too, as a scaler with callbacks is."""
     routing = get_routing_for_object(consumer)
-    is_consumer = isinstance(routing, MetadataRequest)
-    return getattr(routing, method).requests.get(name) if is_consumer else None
+    if not isinstance(routing, MetadataRequest):
+        routing = next((route.router for key, route in routing if key == "$self_request"), None)
+    return None if routing is None else getattr(routing, method).requests.get(name)
 
 
 def joint_request(requests: Iterable[Request]) -> Request:
