@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -155,9 +155,11 @@ class NoisyRegression(MeasurementErrorEstimator[RegressionData]):
         # Which columns of a frame are text depends on their roles, so those are found first.
         self._levels, self._per_row_columns = {}, {}
         if hasattr(X, "columns"):
-            self._find_roles(X, Header.of(X, len(X.columns)))
+            plan = self._find_roles(Header.of(X, len(X.columns)))
+            levels = find_levels(X, self._group_columns())
+            self._levels = plan.shared_levels(levels) if plan else levels
         table, weighting = self._read_training(X, sample_weight)
-        plan = self._find_roles(None if self._levels else X, self.fitted_header())
+        plan = self._find_roles(self.fitted_header())
         response = self._learn_response(y, weighting.values)
         further = RegressionSources(
             self.berkson_variance, self.error_ratio, plan, self._levels, table
@@ -177,18 +179,14 @@ class NoisyRegression(MeasurementErrorEstimator[RegressionData]):
             basis = self._basis(self.basis, model.names, X)
             return RegressionData.from_sample(sample, responses, basis, columns.survey(sample.X))
 
-    def _find_roles(self, X: Any, header: Header) -> ValidationPlan | None:
+    def _find_roles(self, header: Header) -> ValidationPlan | None:
         self._per_row_columns = {
             role: header.position(column, role.partition("[")[0], reported=False)
             for role, column in self._column_settings(header).items()
             if column is not None
         }
         references = as_mapping(self.reference_columns, "reference_columns", "'x_true'")
-        plan = ValidationPlan.read(header, references, self.validation_data)
-        if X is not None:
-            levels = find_levels(X, self._group_columns())
-            self._levels = plan.shared_levels(levels) if plan else levels
-        return plan
+        return ValidationPlan.read(header, references, self.validation_data)
 
     def _group_columns(self) -> set[int]:
         return {place for role, place in self._per_row_columns.items() if role in GROUPS}
