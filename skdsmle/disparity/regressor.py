@@ -182,6 +182,10 @@ class DSRobustRegressor(RegressorMixin, SmoothedEstimator[RegressionModel]):
         )
         return replace(summary, naive=self._naive[shown].copy())
 
+    def fitted_levels(self) -> Levels:
+        """The levels of each text or categorical column, by its position."""
+        return self._levels
+
     def read_features(self, X: ArrayLike) -> np.ndarray:
         """Return new rows with a column for each of `coef_`."""
         return with_dummies(self.read_rows(X), self._levels)

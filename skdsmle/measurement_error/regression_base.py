@@ -98,6 +98,10 @@ class NoisyRegression(MeasurementErrorEstimator[RegressionData]):
         """Where each fitted covariate is in X, and the size of its error."""
         return replace(super().error_model(), levels=self._levels)
 
+    def fitted_levels(self) -> Levels:
+        """The levels of each text or categorical column, by its position."""
+        return self._levels
+
     def survey_design(self, X: ArrayLike) -> SurveyDesign | None:
         """The strata and clusters of these rows, if the fit had any."""
         if not self._per_row_columns.keys() & GROUPS:

@@ -5,6 +5,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skdsmle.core.categories import Levels
 from skdsmle.core.weights import Weights
 from skdsmle.distributions.mixture import Mixture
 from skdsmle.distributions.normal import Normal
@@ -46,6 +47,13 @@ class ResponseModel(Protocol):
     """A density of y given the rows."""
 
     def log_likelihoods(self, X: ArrayLike, y: ArrayLike) -> np.ndarray: ...
+
+
+@runtime_checkable
+class CodedModel(Protocol):
+    """A fit that codes text columns against their first levels."""
+
+    def fitted_levels(self) -> Levels: ...
 
 
 @runtime_checkable

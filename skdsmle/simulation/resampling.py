@@ -15,11 +15,10 @@ from skdsmle.core.weights import Weights
 from skdsmle.inference import Summary
 from skdsmle.inference.summary import check_alpha
 from skdsmle.inference.survey import SurveyDesign
-from skdsmle.measurement_error.regression_base import NoisyRegression
 from skdsmle.mixture.labels import AnyMixture, named_parameters
 from skdsmle.model_selection import BandwidthSearch
 from skdsmle.model_selection.pipelines import take_rows, unwrap
-from skdsmle.model_selection.protocols import SurveyModel
+from skdsmle.model_selection.protocols import CodedModel, SurveyModel
 from skdsmle.simulation.running import run_all
 from skdsmle.simulation.statistics import Statistic, estimates_of, innermost
 from skdsmle.simulation.trials import UNFINISHED, Outcome, Record, Trial
@@ -186,7 +185,7 @@ def _resample(
 def _first_levels(fitted: BaseEstimator) -> list[str]:
     """Those that a regression codes its text against. Others give its names another meaning."""
     model = innermost(fitted)
-    levels = model.error_model().levels if isinstance(model, NoisyRegression) else {}
+    levels = model.fitted_levels() if isinstance(model, CodedModel) else {}
     return [level for own in levels.values() for level in own[:1]]
 
 
